@@ -69,7 +69,7 @@ fn a_schema_is_not_dropped_from_under_a_table_made_meanwhile() {
     let mut transaction = begin(&catalog, "drop");
     let changes = block_on(async move {
         let schema = transaction.schema("s").await.unwrap().unwrap();
-        assert!(transaction.tables(schema).await.unwrap().is_empty());
+        assert!(transaction.members(schema).await.unwrap().is_empty());
         transaction.drop_schema("s", schema);
         transaction.into_changes()
     });
@@ -96,7 +96,7 @@ fn a_damaged_or_lost_head_is_never_taken_for_an_empty_warehouse() {
 
 fn open(db: &Db) -> Catalog {
     let location = db.location().display().to_string();
-    block_on(async move { Catalog::open(Store::open(&location).await?, false).await }).unwrap()
+    Catalog::new(block_on(async move { Store::open(&location).await }).unwrap(), false)
 }
 
 fn begin(catalog: &Catalog, id: &str) -> Transaction {

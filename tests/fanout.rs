@@ -155,7 +155,7 @@ async fn finish(warehouse: &Warehouse, mut step: Step) -> Result<Summary> {
         };
         let early = try_join_all(tasks.iter().map(|task| warehouse.work(task))).await?;
         let late = try_join_all(tasks.iter().map(|task| warehouse.work(task))).await?;
-        step = warehouse.merge(&job, &early, &mut Collected::default()).await?;
-        warehouse.merge(&job, &late, &mut Collected::default()).await?;
+        step = warehouse.merge(&mut Session::default(), &job, &early, &mut Collected::default()).await?;
+        warehouse.merge(&mut Session::default(), &job, &late, &mut Collected::default()).await?;
     }
 }

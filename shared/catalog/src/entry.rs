@@ -1,43 +1,128 @@
 //! The catalog is a map. These are its keys and values.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::{SchemaId, Span, Table, TableId, checksum};
+use crate::temporary::is_temporary;
+use crate::{FileSet, NamedSnapshot, Publication, SchemaId, Span, Table, TableId, View, checksum};
 
-/// The directory is split so that a query reads, and a commit rewrites, only a small part of it.
-pub(crate) const SHARDS: u64 = 64;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum EntryKey {
-    Schema(String),
-    /// Written whenever a table enters the schema, so that whoever listed its tables can notice.
-    Members(SchemaId),
-    Name(SchemaId, String),
-    Table(TableId),
-    Files(TableId),
+/// What a name in a schema stands for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Object {
+    Table(Arc<Table>),
+    View(Arc<View>),
 }
 
-impl EntryKey {
-    pub fn shard(&self) -> u64 {
-        let hash = match self {
-            Self::Schema(name) | Self::Name(_, name) => checksum(name.as_bytes()),
-            Self::Members(id) | Self::Table(id) | Self::Files(id) => checksum(id.as_bytes()),
-        };
-        hash % SHARDS
+impl Object {
+    pub fn id(&self) -> Uuid {
+        match self {
+            Self::Table(table) => table.id,
+            Self::View(view) => view.id,
+        }
+    }
+
+    pub fn schema(&self) -> &str {
+        match self {
+            Self::Table(table) => &table.schema,
+            Self::View(view) => &view.schema,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Table(table) => &table.name,
+            Self::View(view) => &view.name,
+        }
+    }
+
+    /// With its schema's, for people.
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.schema(), self.name())
+    }
+
+    pub(crate) fn reads(&self) -> Vec<Uuid> {
+        match self {
+            Self::Table(_) => Vec::new(),
+            Self::View(view) => view.reads.iter().copied().collect(),
+        }
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Value {
-    Schema(SchemaId),
-    Members,
-    Name(TableId),
-    Table(Arc<Table>),
-    /// Oldest first.
-    Files(Vec<ManifestLink>),
+/// Three keys are markers. Whoever adds to a set writes its marker without reading it, so additions commute; whoever
+/// reads the whole set reads the marker, and so notices them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum EntryKey {
+    Retention,
+    Snapshot(String),
+    Schema(String),
+    /// The marker of a schema's names.
+    Members(SchemaId),
+    Name(SchemaId, String),
+    Object(Uuid),
+    Comments(Uuid),
+    /// The marker of the views that depend on an object.
+    Dependents(Uuid),
+    /// An object, and a view that depends on it.
+    Dependent(Uuid, Uuid),
+    /// The marker of a table's rows. A rewrite changes the files and leaves this.
+    Rows(TableId),
+    Files(TableId),
+    Publication(TableId),
 }
+
+impl EntryKey {
+    /// Chooses the directory's leaf, which so holds all that there is about one table. `None` is for its root.
+    pub fn hash(&self) -> Option<u64> {
+        match self {
+            Self::Name(_, name) => Some(checksum(name.as_bytes())),
+            _ => self.subject().map(|id| checksum(id.as_bytes())),
+        }
+    }
+
+    /// The id of what the entry is about.
+    pub fn subject(&self) -> Option<Uuid> {
+        match self {
+            Self::Retention | Self::Snapshot(_) | Self::Schema(_) => None,
+            Self::Members(id)
+            | Self::Name(id, _)
+            | Self::Object(id)
+            | Self::Comments(id)
+            | Self::Dependents(id)
+            | Self::Dependent(id, _)
+            | Self::Rows(id)
+            | Self::Files(id)
+            | Self::Publication(id) => Some(*id),
+        }
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.subject().is_some_and(is_temporary) || matches!(self, Self::Dependent(_, view) if is_temporary(*view))
+    }
+
+    /// Whether it belongs to the data that a snapshot keeps and RESTORE brings back.
+    pub fn is_restored(&self) -> bool {
+        !matches!(self, Self::Retention | Self::Snapshot(_) | Self::Publication(_))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Value {
+    Marker,
+    Seconds(u64),
+    Snapshot(NamedSnapshot),
+    Id(Uuid),
+    Object(Object),
+    Comments(BTreeMap<u32, String>),
+    Files(FileSet),
+    Publication(Arc<Publication>),
+}
+
+/// `None` removes the key.
+pub(crate) type Writes = BTreeMap<EntryKey, Option<Value>>;
+pub(crate) type Entries = BTreeMap<EntryKey, Entry>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
@@ -51,10 +136,4 @@ pub(crate) struct Entry {
 pub(crate) struct Link {
     pub key: String,
     pub span: Span,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ManifestLink {
-    pub link: Link,
-    pub files: usize,
 }

@@ -1,4 +1,4 @@
-//! `head`, the commit point, and the objects into which its commits are folded.
+//! `head`, the commit point.
 
 use std::collections::BTreeMap;
 
@@ -6,46 +6,77 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{Entry, EntryKey, Link, Value};
-use crate::{Error, Result, SqlState, checksum, decode, encode};
+use crate::codec::{seal, unseal};
+use crate::directory::Updates;
+use crate::entry::{Entry, Link, Writes};
+use crate::lock::Lock;
+use crate::log::SegmentLink;
+use crate::{Error, Result, SqlState, TableId, decode, encode};
 
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Head {
-    /// The number of the newest commit.
-    pub number: u64,
-    /// The directory as it stood before the commits of `tail`, by shard.
-    pub checkpoint: BTreeMap<u64, Link>,
-    /// The newest segment of the log.
-    pub log: Option<Link>,
-    /// Oldest first.
-    pub tail: Vec<Commit>,
+    /// Counts the swaps, so that no two heads are alike: a write that expects an old one can never land.
+    pub revision: u64,
+    pub state: State,
+    /// Ways into the commits before the state's tail.
+    pub log: Vec<SegmentLink>,
+    pub horizon: Horizon,
+    pub locks: BTreeMap<TableId, Lock>,
     /// Features that a release must know to write, though it can read without them.
     pub writer_features: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Commit {
+/// The catalog as of one commit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub moment: Moment,
+    /// The directory as it stood before the commits of `tail`.
+    pub checkpoint: Option<Link>,
+    /// Oldest first.
+    pub tail: Vec<Commit>,
+}
+
+/// A commit's place in history. Numbers decide the order; a time is never earlier than the one before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Moment {
     pub number: u64,
-    /// The id of the transaction.
-    pub id: String,
-    /// For people. Commits are ordered by number.
     pub time: DateTime<Utc>,
+}
+
+/// What garbage collection may have deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Horizon {
+    /// The oldest commit that can be read.
+    pub history: Moment,
+    /// A transaction that began on an earlier commit cannot commit. It is never below `history`.
+    pub staging: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Commit {
+    pub moment: Moment,
+    /// The id of the statement that committed.
+    pub id: String,
+    /// The id of the transaction block that it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block: Option<String>,
     /// What the statement answered, for a retry that finds its work done.
     pub tag: String,
-    /// `None` removes the key.
-    pub writes: BTreeMap<EntryKey, Option<Value>>,
+    pub writes: Writes,
 }
 
-/// Commits that have left the tail.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Segment {
-    pub previous: Option<Link>,
-    pub commits: Vec<Commit>,
+impl State {
+    /// What the tail does to the checkpoint.
+    pub fn updates(&self) -> Updates {
+        let writes = self.tail.iter().flat_map(|commit| commit.writes.iter().map(|write| (commit.moment, write)));
+        let entry = |moment: Moment, value| Entry { version: moment.number, value };
+        let mut updates = Updates::new();
+        updates.extend(writes.map(|(moment, (key, value))| (key.clone(), value.clone().map(|it| entry(moment, it)))));
+        updates
+    }
 }
-
-pub(crate) type Shard = BTreeMap<EntryKey, Entry>;
 
 /// The outer layer of `head`. No format version may change it: it is how an older release learns to refuse.
 #[derive(Serialize, Deserialize)]
@@ -62,12 +93,7 @@ impl Head {
 
     /// `name` is the object's, for messages.
     pub fn from_bytes(bytes: &[u8], name: &str) -> Result<Self> {
-        let intact = bytes.split_last_chunk().filter(|(content, sum)| checksum(content).to_le_bytes() == **sum);
-        let Some((content, _)) = intact else {
-            let message = format!("{name} is damaged: it fails its checksum; restore it from a backup");
-            return Err(Error::new(SqlState::DATA_CORRUPTED, message));
-        };
-        let envelope: Envelope = decode(content)?;
+        let envelope: Envelope = decode(unseal(bytes, name)?)?;
         if envelope.format_version > FORMAT_VERSION {
             return Err(too_new(format!("has format version {}", envelope.format_version)));
         }
@@ -87,8 +113,7 @@ impl Head {
 
 impl Envelope {
     fn to_bytes(&self) -> Result<Bytes> {
-        let content = encode(self)?;
-        Ok([&content[..], &checksum(&content).to_le_bytes()].concat().into())
+        Ok(seal(&encode(self)?))
     }
 }
 

@@ -1,31 +1,59 @@
-//! What a warehouse stores and how it changes: the object store, the commit log, snapshots and transactions.
+//! What a warehouse stores and how it changes: the object store, the commit log, snapshots, transactions and garbage
+//! collection.
 //!
-//! The only object that is ever overwritten is `head`. A commit writes whatever immutable objects it needs and then
-//! swaps `head`, on the condition that nobody else has. docs/format.md describes the objects.
+//! A commit writes whatever immutable objects it needs and then swaps `head`, on the condition that nobody else has.
+//! docs/format.md describes the objects.
 
+mod ambient;
 pub mod aws;
+mod catalog;
+mod changes;
+mod check;
 mod codec;
+mod collect;
+mod commit;
+mod directory;
 mod entry;
 mod error;
+mod file_set;
 mod head;
+mod history;
+mod lock;
 mod log;
 mod manifest;
 mod progress;
+mod publication;
+mod reach;
+mod sequence;
 mod snapshot;
 mod span;
+mod stamp;
 mod store;
 mod table;
+mod temporary;
 mod transaction;
 mod types;
+mod view;
 
+pub use catalog::Catalog;
+pub use changes::Changes;
+pub use check::Inventory;
 pub use codec::{decode, encode};
+pub use collect::Collected;
+pub use entry::Object;
 pub use error::{Error, Result, SqlState};
-pub use log::Catalog;
-pub use manifest::{Bounds, DataFile, FileColumn, Zone};
+pub use file_set::FileSet;
+pub use history::{Event, NamedSnapshot, Point};
+pub use manifest::{Bounds, DataFile, Deletes, FileColumn, Sketches, Zone};
 pub use progress::Progress;
-pub use snapshot::Snapshot;
+pub use publication::Publication;
+pub use sequence::reserve;
+pub use snapshot::{Committed, Snapshot};
 pub use span::{Span, checksum};
+pub use stamp::Stamp;
 pub use store::{Requests, Store};
-pub use table::{Column, Distribution, Key, SchemaId, SortKey, Table, TableDefinition, TableId};
-pub use transaction::{Changes, Transaction};
+pub use table::{Column, Distribution, Identity, Key, SchemaId, SortKey, Table, TableDefinition, TableId};
+pub use temporary::{TEMP_SCHEMA, Temporary};
+pub use transaction::Transaction;
 pub use types::SqlType;
+pub use view::View;

@@ -20,9 +20,35 @@ pub struct DataFile {
     pub columns: Vec<FileColumn>,
     /// The ids of the columns by which its rows are sorted.
     pub sorted_by: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletes: Option<Deletes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sketches: Option<Sketches>,
+}
+
+/// A bitmap of the positions of a file's deleted rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deletes {
+    pub key: String,
+    pub span: Span,
+    /// How many there are.
+    pub rows: u64,
+}
+
+/// Where a file's Bloom filters and count-min sketches are.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sketches {
+    pub key: String,
 }
 
 impl DataFile {
+    /// The keys of the objects that it keeps from garbage collection.
+    pub fn objects(&self) -> impl Iterator<Item = &str> {
+        let sidecars = self.deletes.iter().map(|it| &it.key).chain(self.sketches.iter().map(|it| &it.key));
+        std::iter::once(&self.key).chain(sidecars).map(String::as_str)
+    }
+
+    /// Deleted rows count too.
     pub fn rows(&self) -> u64 {
         self.row_groups.iter().copied().map(u64::from).sum()
     }

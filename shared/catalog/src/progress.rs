@@ -23,11 +23,11 @@ impl Progress {
         self.done.fetch_add(bytes, Relaxed);
     }
 
-    pub fn start_commit(&self) {
-        self.committing.store(true, Relaxed);
+    pub fn set_committing(&self, committing: bool) {
+        self.committing.store(committing, Relaxed);
     }
 
-    /// From here on, canceling the statement would leave it unknown whether its write happened.
+    /// While it is, canceling the statement would leave it unknown whether its write happened.
     pub fn is_committing(&self) -> bool {
         self.committing.load(Relaxed)
     }

@@ -1,189 +1,267 @@
 //! Optimistic, serializable transactions.
 //!
 //! A transaction reads from a snapshot and notes the version of each entry that it saw, or that it saw none. It commits
-//! only if all of those still stand, so it acts as if it ran whole at the moment of its commit. An append does not read
-//! the table's files, and so two appends never conflict.
+//! only if all of those still stand, so it acts as if it ran whole at the moment of its commit. One that writes nothing
+//! acts at the moment of its snapshot, and cannot fail.
+//!
+//! ```text
+//!                          reads                writes
+//! INSERT, COPY             Name, Object         Rows, Files       so appends commute
+//! DELETE, UPDATE, MERGE    Name, Object, Rows   Rows, Files       and the edited files must be as they were
+//! VACUUM                   Name, Object         Files             likewise; it fails no reader of Rows
+//! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::entry::{EntryKey, ManifestLink, SHARDS, Value};
-use crate::manifest::Manifest;
-use crate::{DataFile, Error, Result, SchemaId, Snapshot, SqlState, Table, TableId};
+use crate::changes::file_set;
+use crate::entry::{EntryKey, Value};
+use crate::temporary::{TEMP_SCHEMA_ID, is_temporary};
+use crate::{
+    Changes, DataFile, Error, FileSet, Object, Publication, Result, SchemaId, Snapshot, Stamp, TEMP_SCHEMA, Table,
+    TableId, View, ambient,
+};
 
-/// Manifests of up to this many files are always merged, so that a small table has just one.
-const SMALL_MANIFEST_FILES: usize = 32;
-/// Manifests are not merged beyond this many files, which bounds the cost of a commit.
-const FULL_MANIFEST_FILES: usize = 2048;
-
+#[derive(Clone)]
 pub struct Transaction {
-    snapshot: Snapshot,
-    changes: Changes,
-}
-
-/// What a transaction has read and written. It is a plain value: one function can begin it and another commit it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Changes {
-    pub(crate) id: String,
-    /// No commit up to this number has `id`.
-    pub(crate) base: u64,
-    reads: BTreeMap<EntryKey, Option<u64>>,
-    writes: BTreeMap<EntryKey, Option<Value>>,
-    appends: BTreeMap<TableId, Manifest>,
+    pub(crate) snapshot: Snapshot,
+    pub(crate) changes: Changes,
 }
 
 impl Transaction {
-    /// `id` must not be among the snapshot's commits.
+    /// `id` is the statement's, and must not be among the snapshot's commits.
     pub fn begin(snapshot: Snapshot, id: String) -> Self {
-        let (reads, writes, appends) = Default::default();
-        Self { changes: Changes { id, base: snapshot.number(), reads, writes, appends }, snapshot }
+        Self { changes: Changes::nothing(id, snapshot.number()), snapshot }
+    }
+
+    /// Goes on where `changes` left off, on the commit that they began on.
+    pub async fn resume(newest: &Snapshot, changes: Changes) -> Result<Self> {
+        Ok(Self { snapshot: newest.at(changes.base).await?, changes })
+    }
+
+    pub fn changes(&mut self) -> &mut Changes {
+        &mut self.changes
     }
 
     pub fn into_changes(self) -> Changes {
         self.changes
     }
 
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.changes.stamp()
+    }
+
     pub async fn schema(&mut self, name: &str) -> Result<Option<SchemaId>> {
-        Ok(match self.get(EntryKey::Schema(name.to_owned())).await? {
-            Some(Value::Schema(id)) => Some(id),
-            _ => None,
-        })
-    }
-
-    pub async fn table(&mut self, schema: SchemaId, name: &str) -> Result<Option<Arc<Table>>> {
-        let Some(Value::Name(id)) = self.get(EntryKey::Name(schema, name.to_owned())).await? else { return Ok(None) };
-        Ok(match self.get(EntryKey::Table(id)).await? {
-            Some(Value::Table(table)) => Some(table),
-            _ => None,
-        })
-    }
-
-    /// The schema's tables, by name.
-    pub async fn tables(&mut self, schema: SchemaId) -> Result<BTreeMap<String, TableId>> {
-        self.get(EntryKey::Members(schema)).await?;
-        let shards = try_join_all((0..SHARDS).map(|shard| self.snapshot.shard(shard))).await?;
-        let keys = shards.into_iter().flat_map(BTreeMap::into_keys).chain(self.changes.writes.keys().cloned());
-        let mut tables = BTreeMap::new();
-        for key in keys.collect::<Vec<_>>() {
-            if let EntryKey::Name(owner, name) = key.clone()
-                && owner == schema
-                && let Some(Value::Name(id)) = self.get(key).await?
-            {
-                tables.insert(name, id);
-            }
+        if name == TEMP_SCHEMA {
+            return Ok(Some(TEMP_SCHEMA_ID));
         }
-        Ok(tables)
-    }
-
-    /// The table's files, oldest first.
-    pub async fn files(&mut self, table: TableId) -> Result<Vec<Arc<DataFile>>> {
-        let links = manifest_links(self.get(EntryKey::Files(table)).await?);
-        let mut files = load_files(&self.snapshot, &links).await?;
-        files.extend(self.changes.appends.get(&table).into_iter().flatten().cloned());
-        Ok(files)
+        self.id_at(EntryKey::Schema(name.to_owned())).await
     }
 
     /// The caller has seen that the name is free.
     pub fn create_schema(&mut self, name: &str) {
-        self.changes.writes.insert(EntryKey::Schema(name.to_owned()), Some(Value::Schema(Uuid::now_v7())));
+        self.changes.write(EntryKey::Schema(name.to_owned()), Some(Value::Id(ambient::new_id())));
     }
 
     /// The caller has seen that the schema is empty.
     pub fn drop_schema(&mut self, name: &str, id: SchemaId) {
-        self.changes.writes.extend([(EntryKey::Schema(name.to_owned()), None), (EntryKey::Members(id), None)]);
+        for key in [EntryKey::Schema(name.to_owned()), EntryKey::Members(id), EntryKey::Comments(id)] {
+            self.changes.write(key, None);
+        }
     }
 
-    /// The caller has seen that the name is free.
-    pub fn create_table(&mut self, schema: SchemaId, name: &str, table: Arc<Table>) {
-        self.changes.writes.extend([
-            (EntryKey::Members(schema), Some(Value::Members)),
-            (EntryKey::Name(schema, name.to_owned()), Some(Value::Name(table.id))),
-            (EntryKey::Table(table.id), Some(Value::Table(table))),
-        ]);
+    pub async fn object(&mut self, schema: SchemaId, name: &str) -> Result<Option<Object>> {
+        match self.id_at(EntryKey::Name(schema, name.to_owned())).await? {
+            Some(id) => self.object_by_id(id).await,
+            None => Ok(None),
+        }
     }
 
-    pub fn drop_table(&mut self, schema: SchemaId, name: &str, id: TableId) {
-        let keys = [EntryKey::Name(schema, name.to_owned()), EntryKey::Table(id), EntryKey::Files(id)];
-        self.changes.writes.extend(keys.map(|key| (key, None)));
-        self.changes.appends.remove(&id);
+    pub async fn object_by_id(&mut self, id: Uuid) -> Result<Option<Object>> {
+        Ok(match self.get(EntryKey::Object(id)).await? {
+            Some(Value::Object(object)) => Some(object),
+            _ => None,
+        })
     }
 
-    async fn get(&mut self, key: EntryKey) -> Result<Option<Value>> {
+    /// The schema's tables and views, in the order of their names.
+    pub async fn members(&mut self, schema: SchemaId) -> Result<Vec<Object>> {
+        self.get(EntryKey::Members(schema)).await?;
+        let committed = if is_temporary(schema) { Default::default() } else { self.snapshot.entries().await? };
+        let mut members = Vec::new();
+        for key in self.with_own_keys(committed.into_keys()) {
+            if let EntryKey::Name(owner, name) = key
+                && owner == schema
+            {
+                members.extend(self.object(schema, &name).await?);
+            }
+        }
+        Ok(members)
+    }
+
+    /// The views that read the object `id` themselves, this session's temporary ones included.
+    pub async fn dependents(&mut self, id: Uuid) -> Result<Vec<Arc<View>>> {
+        let marker = EntryKey::Dependents(id);
+        let committed = if is_temporary(id) { Default::default() } else { self.snapshot.neighbours(&marker).await? };
+        self.get(marker).await?;
+        let mut views = Vec::new();
+        for key in self.with_own_keys(committed.into_keys()) {
+            if let EntryKey::Dependent(used, view) = key
+                && used == id
+                && self.get(key).await?.is_some()
+                && let Some(Object::View(view)) = self.object_by_id(view).await?
+            {
+                views.push(view);
+            }
+        }
+        Ok(views)
+    }
+
+    /// Every committed table, in the order of their names. It does not count as a read.
+    pub async fn all_tables(&self) -> Result<Vec<Arc<Table>>> {
+        let table = |value| match value {
+            Value::Object(Object::Table(table)) => Some(table),
+            _ => None,
+        };
+        let mut tables: Vec<_> =
+            self.snapshot.entries().await?.into_values().filter_map(|it| table(it.value)).collect();
+        tables.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
+        Ok(tables)
+    }
+
+    /// An id for a new table or view in the schema of this name.
+    pub fn new_id(&mut self, schema: &str) -> Uuid {
+        if schema == TEMP_SCHEMA { self.changes.temporary.new_id() } else { ambient::new_id() }
+    }
+
+    /// Creates the object, or alters or renames the one with its id. The caller has seen that the name is free or its own.
+    pub async fn put(&mut self, object: Object) -> Result<()> {
+        let id = object.id();
+        if let Some(old) = self.object_by_id(id).await? {
+            self.unlink(&old).await?;
+        }
+        let schema = self.schema_of(&object).await?;
+        self.changes.write(EntryKey::Members(schema), Some(Value::Marker));
+        self.changes.write(EntryKey::Name(schema, object.name().to_owned()), Some(Value::Id(id)));
+        for used in object.reads() {
+            self.changes.write(EntryKey::Dependent(used, id), Some(Value::Marker));
+            if !is_temporary(id) {
+                self.changes.write(EntryKey::Dependents(used), Some(Value::Marker));
+            }
+        }
+        self.changes.write(EntryKey::Object(id), Some(Value::Object(object)));
+        Ok(())
+    }
+
+    /// Drops the object with its rows, comments and publication. The caller drops its dependents, and its schema later.
+    pub async fn remove(&mut self, object: &Object) -> Result<()> {
+        use EntryKey::*;
+        self.unlink(object).await?;
+        let id = object.id();
+        for key in [Object(id), Comments(id), Dependents(id), Rows(id), Files(id), Publication(id)] {
+            self.changes.write(key, None);
+        }
+        self.changes.files.remove(&id);
+        self.changes.temporary.files.remove(&id);
+        Ok(())
+    }
+
+    /// Those of a table, a view or a schema: its own under 0, and its columns' under their ids.
+    pub async fn comments(&mut self, id: Uuid) -> Result<BTreeMap<u32, String>> {
+        Ok(match self.get(EntryKey::Comments(id)).await? {
+            Some(Value::Comments(comments)) => comments,
+            _ => BTreeMap::new(),
+        })
+    }
+
+    pub fn set_comments(&mut self, id: Uuid, comments: BTreeMap<u32, String>) {
+        self.changes.write(EntryKey::Comments(id), (!comments.is_empty()).then_some(Value::Comments(comments)));
+    }
+
+    /// The table's files, oldest first. The transaction then commits only if nobody has changed the table's rows.
+    pub async fn files(&mut self, table: TableId) -> Result<Vec<Arc<DataFile>>> {
+        self.depend_on_rows(table).await?;
+        self.files_to_rewrite(table).await
+    }
+
+    /// The same files, for a use that holds whatever rows others add or delete meanwhile.
+    pub async fn files_to_rewrite(&self, table: TableId) -> Result<Vec<Arc<DataFile>>> {
+        self.newest_files(table, usize::MAX).await
+    }
+
+    /// The end of [`Self::files_to_rewrite`]: whole manifests with `count` committed files, and the transaction's own.
+    pub async fn newest_files(&self, table: TableId, count: usize) -> Result<Vec<Arc<DataFile>>> {
+        let files = self.file_set(table).await?.newest(count).load(self.snapshot.catalog()).await?;
+        Ok(match self.changes.files_of(table) {
+            Some(changes) => changes.view(files),
+            None => files,
+        })
+    }
+
+    /// The table's files before this transaction's own edits and additions. It does not count as a read.
+    pub async fn file_set(&self, table: TableId) -> Result<FileSet> {
+        match self.changes.files_of(table).and_then(|changes| changes.replacement.clone()) {
+            Some(files) => Ok(files),
+            None if is_temporary(table) => Ok(FileSet::default()),
+            None => Ok(file_set(self.snapshot.get(&EntryKey::Files(table)).await?.map(|entry| entry.value))),
+        }
+    }
+
+    pub async fn publication(&mut self, table: TableId) -> Result<Option<Arc<Publication>>> {
+        Ok(match self.get(EntryKey::Publication(table)).await? {
+            Some(Value::Publication(publication)) => Some(publication),
+            _ => None,
+        })
+    }
+
+    pub fn set_publication(&mut self, table: TableId, publication: Option<Publication>) {
+        self.changes.write(EntryKey::Publication(table), publication.map(Arc::new).map(Value::Publication));
+    }
+
+    pub(crate) async fn depend_on_rows(&mut self, table: TableId) -> Result<()> {
+        if self.changes.files_of(table).is_none_or(|changes| changes.replacement.is_none()) {
+            self.get(EntryKey::Rows(table)).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn get(&mut self, key: EntryKey) -> Result<Option<Value>> {
+        if key.is_temporary() {
+            return Ok(self.changes.temporary.entries.get(&key).cloned());
+        }
         let entry = self.snapshot.get(&key).await?;
         let written = self.changes.writes.get(&key).cloned();
         self.changes.reads.insert(key, entry.as_ref().map(|entry| entry.version));
         Ok(written.unwrap_or(entry.map(|entry| entry.value)))
     }
-}
 
-impl Changes {
-    /// Changes nothing. Once it is committed, no other changes with this `id` and `base` can be.
-    pub fn nothing(id: String, base: u64) -> Self {
-        let (reads, writes, appends) = Default::default();
-        Self { id, base, reads, writes, appends }
+    pub(crate) fn with_own_keys(&self, committed: impl Iterator<Item = EntryKey>) -> BTreeSet<EntryKey> {
+        committed.chain(self.changes.writes.keys().chain(self.changes.temporary.entries.keys()).cloned()).collect()
     }
 
-    /// Adds written files to a table that the transaction has looked up or created.
-    pub fn append(&mut self, table: TableId, files: Vec<DataFile>) {
-        if !files.is_empty() {
-            self.appends.entry(table).or_default().extend(files.into_iter().map(Arc::new));
-        }
+    async fn id_at(&mut self, key: EntryKey) -> Result<Option<Uuid>> {
+        Ok(match self.get(key).await? {
+            Some(Value::Id(id)) => Some(id),
+            _ => None,
+        })
     }
 
-    /// Whether there is nothing to commit.
-    pub fn is_empty(&self) -> bool {
-        self.writes.is_empty() && self.appends.is_empty()
+    async fn schema_of(&mut self, object: &Object) -> Result<SchemaId> {
+        let schema = self.schema(object.schema()).await?.filter(|id| is_temporary(*id) == is_temporary(object.id()));
+        schema.ok_or_else(|| Error::internal(format!("{} cannot be in its schema", object.full_name())))
     }
 
-    /// The entries to write on top of `latest`, or 40001 if the transaction read something that has changed since.
-    pub(crate) async fn resolve(&self, latest: &Snapshot) -> Result<BTreeMap<EntryKey, Option<Value>>> {
-        for (key, seen) in &self.reads {
-            if latest.get(key).await?.map(|entry| entry.version) != *seen {
-                let message = "another statement changed what this one had read, so it changed nothing; run it again";
-                return Err(Error::new(SqlState::SERIALIZATION_FAILURE, message));
-            }
-        }
-        let mut writes = self.writes.clone();
-        for (table, files) in &self.appends {
-            let key = EntryKey::Files(*table);
-            let links = manifest_links(latest.get(&key).await?.map(|entry| entry.value));
-            writes.insert(key, Some(Value::Files(append_manifest(latest, links, files).await?)));
-        }
-        Ok(writes)
+    /// Takes away the object's name, and its claims on what it reads.
+    async fn unlink(&mut self, object: &Object) -> Result<()> {
+        let schema = self.schema_of(object).await?;
+        self.changes.write(EntryKey::Name(schema, object.name().to_owned()), None);
+        object.reads().into_iter().for_each(|used| self.changes.write(EntryKey::Dependent(used, object.id()), None));
+        Ok(())
     }
-}
-
-fn manifest_links(value: Option<Value>) -> Vec<ManifestLink> {
-    match value {
-        Some(Value::Files(links)) => links,
-        _ => Vec::new(),
-    }
-}
-
-async fn load_files(snapshot: &Snapshot, links: &[ManifestLink]) -> Result<Manifest> {
-    let manifests = try_join_all(links.iter().map(|each| snapshot.catalog().load::<Manifest>(&each.link))).await?;
-    Ok(manifests.iter().flat_map(|manifest| manifest.iter().cloned()).collect())
-}
-
-/// Writes a manifest for `added` that swallows the newest manifests of a like size, so a table's list stays short.
-async fn append_manifest(
-    snapshot: &Snapshot,
-    mut links: Vec<ManifestLink>,
-    added: &Manifest,
-) -> Result<Vec<ManifestLink>> {
-    let (mut kept, mut files) = (links.len(), added.len());
-    while let Some(last) = links[..kept].last()
-        && last.files <= SMALL_MANIFEST_FILES.max(2 * files)
-        && last.files + files <= FULL_MANIFEST_FILES
-    {
-        (kept, files) = (kept - 1, files + last.files);
-    }
-    let mut manifest = load_files(snapshot, &links.split_off(kept)).await?;
-    manifest.extend(added.iter().cloned());
-    links.push(ManifestLink { link: snapshot.catalog().save("meta/manifest", manifest).await?, files });
-    Ok(links)
 }

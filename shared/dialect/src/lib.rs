@@ -32,7 +32,7 @@ pub use bind::{Planned, Relation, default_value, plan_insert, plan_query};
 pub use error::{IntoDataFusion, IntoSql};
 pub use functions::Arithmetic;
 pub use functions::keys::trimmed_operand;
-pub use grammar::{Query, Statement, TableLayout, is_complete, parse, split_script};
+pub use grammar::{Control, Query, Statement, TableLayout, is_complete, parse, split_script};
 pub use names::{DATABASE, TableName};
 pub use session::{configure, session_builder};
 pub use types::{ResultColumn, arrow_type, size_of_rows, table_schema};

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use bytes::Bytes;
-use mayfly_catalog::{DataFile, Error, FileColumn, Result, Span, SqlState, Table, Zone};
+use mayfly_catalog::{DataFile, Error, FileColumn, Result, Span, SqlState, Stamp, Table, Zone};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
-use uuid::Uuid;
 
 use crate::data_file::{Chunk, Index};
 use crate::encoding::{FILE_BYTES, FILE_ROW_GROUPS, writer_properties};
@@ -20,6 +19,7 @@ use crate::zone::zone_of;
 /// Encodes row groups for any of one table's files.
 pub(crate) struct Encoder {
     table: Arc<Table>,
+    stamp: Stamp,
     schema: SchemaRef,
     factory: ArrowRowGroupWriterFactory,
 }
@@ -31,20 +31,21 @@ pub(crate) struct EncodedRowGroup {
 
 pub(crate) struct FileWriter {
     table: Arc<Table>,
+    key: String,
     parquet: SerializedFileWriter<Vec<u8>>,
     row_groups: Vec<u32>,
     index: Index,
 }
 
 impl Encoder {
-    pub fn new(table: Arc<Table>) -> Result<Self> {
+    pub fn new(table: Arc<Table>, stamp: Stamp) -> Result<Self> {
         let field = |column: &mayfly_catalog::Column| {
             Field::new(&column.name, mayfly_dialect::arrow_type(column.sql_type), !column.not_null)
                 .with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.to_string())]))
         };
         let schema = Arc::new(Schema::new(table.definition.columns.iter().map(field).collect::<Vec<_>>()));
         let (_, factory) = parquet_writer(&schema)?;
-        Ok(Self { table, schema, factory })
+        Ok(Self { table, stamp, schema, factory })
     }
 
     /// The last check before rows are stored: each batch has the table's types, and no NULL where none is allowed.
@@ -72,7 +73,8 @@ impl Encoder {
 
     pub fn new_file(&self) -> Result<FileWriter> {
         let (parquet, _) = parquet_writer(&self.schema)?;
-        Ok(FileWriter { table: self.table.clone(), parquet, row_groups: Vec::new(), index: Vec::new() })
+        let key = self.stamp.data_key(self.table.id, "parquet");
+        Ok(FileWriter { table: self.table.clone(), key, parquet, row_groups: Vec::new(), index: Vec::new() })
     }
 }
 
@@ -104,7 +106,7 @@ impl FileWriter {
         self.row_groups.len() >= FILE_ROW_GROUPS || self.parquet.bytes_written() >= FILE_BYTES
     }
 
-    /// The file's manifest entry, under a new name, and its content.
+    /// The file's manifest entry and its content.
     pub fn finish(mut self) -> Result<(DataFile, Bytes)> {
         let tail_offset = self.parquet.bytes_written();
         let index = mayfly_catalog::encode(&self.index)?;
@@ -121,12 +123,14 @@ impl FileWriter {
         };
         let definition = &self.table.definition;
         let entry = DataFile {
-            key: format!("data/{}/{}.parquet", self.table.id.simple(), Uuid::now_v7().simple()),
+            key: self.key,
             tail: Span::of(tail_offset as u64, &content[tail_offset..]),
             index_bytes: index.len() as u32,
             columns: definition.columns.iter().enumerate().map(summarise).collect(),
             sorted_by: definition.sort_key.columns().to_vec(),
             row_groups: self.row_groups,
+            deletes: None,
+            sketches: None,
         };
         Ok((entry, content.into()))
     }

@@ -19,7 +19,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use mayfly_catalog::{DataFile, Error, Result, Store, Table};
+use mayfly_catalog::{DataFile, Error, Result, Stamp, Store, Table};
 use mayfly_dialect::{IntoDataFusion, IntoSql, size_of_rows};
 
 use crate::encoding::{ROW_GROUP_BYTES, ROW_GROUP_ROWS};
@@ -29,8 +29,8 @@ use crate::scan::store_of;
 /// Each partition writes files of its own.
 #[derive(Debug)]
 pub struct WriteExec {
-    name: String,
     table: Arc<Table>,
+    stamp: Stamp,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
 }
@@ -43,7 +43,7 @@ pub fn written_files(batch: &RecordBatch) -> Result<Vec<DataFile>> {
 impl WriteExec {
     /// Writes `rows`, which has the table's columns, in the order of the sort key. With `one_run` the partitions are
     /// merged, so that the files' ranges do not overlap; otherwise each partition is a sorted run of its own.
-    pub fn plan(name: String, table: Arc<Table>, mut rows: Arc<dyn ExecutionPlan>, one_run: bool) -> Self {
+    pub fn plan(table: Arc<Table>, stamp: Stamp, mut rows: Arc<dyn ExecutionPlan>, one_run: bool) -> Self {
         let (definition, schema) = (&table.definition, rows.schema());
         let positions = definition
             .sort_key
@@ -59,32 +59,32 @@ impl WriteExec {
                 rows = Arc::new(SortPreservingMergeExec::new(order, rows));
             }
         }
-        Self::new(name, table, rows)
+        Self::new(table, stamp, rows)
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        mayfly_catalog::encode(&(&self.name, &self.table)).map(Vec::from)
+        mayfly_catalog::encode(&(&self.table, self.stamp)).map(Vec::from)
     }
 
     pub fn decode(bytes: &[u8], input: Arc<dyn ExecutionPlan>) -> Result<Self> {
-        let (name, table) = mayfly_catalog::decode(bytes)?;
-        Ok(Self::new(name, table, input))
+        let (table, stamp) = mayfly_catalog::decode(bytes)?;
+        Ok(Self::new(table, stamp, input))
     }
 
-    fn new(name: String, table: Arc<Table>, input: Arc<dyn ExecutionPlan>) -> Self {
+    fn new(table: Arc<Table>, stamp: Stamp, input: Arc<dyn ExecutionPlan>) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(Arc::new(Schema::new(vec![Field::new("file", DataType::Binary, false)]))),
             Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Self { name, table, input, properties: Arc::new(properties) }
+        Self { table, stamp, input, properties: Arc::new(properties) }
     }
 }
 
 impl DisplayAs for WriteExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Write: {}", self.name)
+        write!(f, "Write: {}", self.table.full_name())
     }
 }
 
@@ -105,7 +105,7 @@ impl ExecutionPlan for WriteExec {
         self: Arc<Self>,
         mut inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(self.name.clone(), self.table.clone(), inputs.swap_remove(0))))
+        Ok(Arc::new(Self::new(self.table.clone(), self.stamp, inputs.swap_remove(0))))
     }
 
     fn apply_expressions(
@@ -123,8 +123,8 @@ impl ExecutionPlan for WriteExec {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let encoders = (cores / self.properties.partitioning.partition_count()).clamp(1, 8);
         let (store, table, schema) = (store_of(&context).df()?, self.table.clone(), self.schema());
-        let rows = self.input.execute(partition, context)?;
-        let written = async move { describe(write(rows, table, store, encoders).await?, schema) };
+        let (rows, stamp) = (self.input.execute(partition, context)?, self.stamp);
+        let written = async move { describe(write(rows, table, stamp, store, encoders).await?, schema) };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(written).map(IntoDataFusion::df))))
     }
 }
@@ -132,10 +132,11 @@ impl ExecutionPlan for WriteExec {
 async fn write(
     rows: SendableRecordBatchStream,
     table: Arc<Table>,
+    stamp: Stamp,
     store: Store,
     encoders: usize,
 ) -> Result<Vec<DataFile>> {
-    let encoder = Arc::new(Encoder::new(table)?);
+    let encoder = Arc::new(Encoder::new(table, stamp)?);
     let encode = |batches: Vec<RecordBatch>| {
         let encoder = encoder.clone();
         // Not on the blocking pool: each of its many threads would keep the memory that it had used.

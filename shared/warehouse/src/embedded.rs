@@ -44,14 +44,14 @@ impl Warehouse {
             Step::Done(summary) => return Ok(summary),
             wave => wave,
         };
-        let outcome = self.run_waves(first, sink).await;
+        let outcome = self.run_waves(session, first, sink).await;
         if let Err(error) = self.store().delete_folder(&scratch_folder(request)).await {
             tracing::warn!(%error, "scratch objects were left behind");
         }
         outcome
     }
 
-    async fn run_waves(&self, mut step: Step, sink: &mut dyn RowSink) -> Result<Summary> {
+    async fn run_waves(&self, session: &mut Session, mut step: Step, sink: &mut dyn RowSink) -> Result<Summary> {
         let start = |task: Ticket| {
             let warehouse = self.clone();
             SpawnedTask::spawn(async move { warehouse.work(&task).await })
@@ -63,7 +63,7 @@ impl Warehouse {
                 Step::Wave { job, tasks } => {
                     let outputs: Vec<_> =
                         stream::iter(tasks).map(start).buffered(self.machine.cores).try_collect().await?;
-                    step = self.merge(&job, &outputs, sink).await?;
+                    step = self.merge(session, &job, &outputs, sink).await?;
                 }
             }
         }

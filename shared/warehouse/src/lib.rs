@@ -10,7 +10,10 @@
 //!
 //! On AWS a state machine calls them as functions. Embedded, [`Warehouse::execute`] does.
 
+mod attempt;
 pub mod bill;
+mod block;
+mod commit;
 mod embedded;
 mod engine;
 pub mod execution;
@@ -33,5 +36,5 @@ pub use mayfly_dialect::{ResultColumn, is_complete, split_script};
 pub use mayfly_stages::Ticket;
 pub use plan::{Request, Step};
 pub use result::{RowSink, Rows, Stats, Summary};
-pub use session::Session;
+pub use session::{Session, TransactionStatus};
 pub use warehouse::{Options, Warehouse, runtime};

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use mayfly_catalog::{Error, Result, SchemaId, SqlState, Table};
+use mayfly_catalog::{Error, Object, Result, SchemaId, SqlState, Table};
 use mayfly_dialect::{Query, Relation, TableName};
 use mayfly_storage::StoredTable;
 
 use crate::statements::Context;
 
 pub(crate) struct Found {
-    pub schema: SchemaId,
     /// With its schema's, for people.
     pub full_name: String,
     pub table: Arc<Table>,
@@ -20,9 +19,9 @@ impl Context<'_> {
     pub async fn find_table(&mut self, name: &TableName) -> Result<Option<Found>> {
         for schema_name in self.schemas_for(name) {
             if let Some(schema) = self.transaction.schema(&schema_name).await?
-                && let Some(table) = self.transaction.table(schema, &name.name).await?
+                && let Some(Object::Table(table)) = self.transaction.object(schema, &name.name).await?
             {
-                return Ok(Some(Found { schema, full_name: format!("{schema_name}.{}", name.name), table }));
+                return Ok(Some(Found { full_name: format!("{schema_name}.{}", name.name), table }));
             }
         }
         Ok(None)

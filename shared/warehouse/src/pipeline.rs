@@ -5,8 +5,9 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::joins::HashJoinExec;
 use futures::TryStreamExt;
-use mayfly_catalog::{Changes, Error, Result, Table};
+use mayfly_catalog::{Changes, Error, Result, SqlState, Stamp, Table};
 use mayfly_dialect::{IntoSql, ResultColumn};
 use mayfly_sources::CopyExec;
 use mayfly_stages::{Cut, Job, MAX_TASKS_PER_STAGE, Nodes};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::{Engine, Layout};
 use crate::nodes::{OwnNodes, Plan, scan_of};
+use crate::result::Watched;
 use crate::{RowSink, Rows, Session, Stats, Summary, Warehouse};
 
 /// A function reads this much in a little over a second, and has the memory to join it.
@@ -40,8 +42,8 @@ pub(crate) enum Destination {
     Client(Vec<ResultColumn>),
     /// The statement's tag is `verb` and the number of rows.
     Table {
-        name: String,
         table: Arc<Table>,
+        stamp: Stamp,
         verb: String,
     },
 }
@@ -82,6 +84,29 @@ impl Pipeline {
         Ok((Placement::Here(plan, None), stats))
     }
 
+    /// A hash join that runs out of memory is tried again as a sort-merge join, unless rows have gone out.
+    pub async fn run_here(
+        &self,
+        warehouse: &Warehouse,
+        session: &Session,
+        engine: &Engine,
+        plan: Plan,
+        changes: &mut Changes,
+        sink: &mut dyn RowSink,
+    ) -> Result<Summary> {
+        let hashes = plan.exists(|node| Ok(node.is::<HashJoinExec>())).sql()?;
+        let mut watched = Watched { sink, used: false };
+        match self.destination.finish(warehouse, engine, plan, changes, &mut watched).await {
+            Err(error) if error.state == SqlState::OUT_OF_MEMORY && hashes && !watched.used => {
+                warehouse.machine.released().await;
+                let engine = Engine::new(warehouse, session, Layout::Spilling);
+                let plan = self.physical(&engine, Layout::Spilling).await?;
+                self.destination.finish(warehouse, &engine, plan, changes, watched.sink).await
+            }
+            outcome => outcome,
+        }
+    }
+
     pub async fn physical(&self, engine: &Engine, layout: Layout) -> Result<Plan> {
         let (state, staged) = (&engine.state, matches!(layout, Layout::Stages(_)));
         let rows: Plan = match &self.source {
@@ -93,21 +118,19 @@ impl Pipeline {
         };
         Ok(match &self.destination {
             Destination::Client(_) => rows,
-            Destination::Table { name, table, .. } => {
-                Arc::new(WriteExec::plan(name.clone(), table.clone(), rows, !staged))
-            }
+            Destination::Table { table, stamp, .. } => Arc::new(WriteExec::plan(table.clone(), *stamp, rows, !staged)),
         })
     }
 }
 
 impl Destination {
-    /// Runs the last of a statement's plans in this process, and hands on its rows or commits its files.
+    /// Runs the last of a statement's plans in this process, and hands on its rows or records its files.
     pub async fn finish(
         &self,
         warehouse: &Warehouse,
         engine: &Engine,
         plan: Plan,
-        mut changes: Changes,
+        changes: &mut Changes,
         sink: &mut dyn RowSink,
     ) -> Result<Summary> {
         let mut batches = execute_stream(plan, engine.state.task_ctx()).sql()?;
@@ -134,7 +157,7 @@ impl Destination {
                     count += files.iter().map(|file| file.rows()).sum::<u64>();
                     changes.append(table.id, files);
                 }
-                (warehouse.commit(&changes, format!("{verb} {count}")).await?, Vec::new())
+                (format!("{verb} {count}"), Vec::new())
             }
         };
         Ok(Summary { tag, columns, stats: engine.scanned() })

@@ -3,10 +3,10 @@
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use async_trait::async_trait;
-use mayfly_catalog::Result;
-use mayfly_dialect::ResultColumn;
+use mayfly_catalog::{Result, SqlType};
+use mayfly_dialect::{IntoSql, ResultColumn};
 use serde::{Deserialize, Serialize};
 
 /// Takes a statement's rows as they are made. The statement may still fail after some have arrived.
@@ -22,7 +22,36 @@ pub struct Rows {
     pub(crate) batch: RecordBatch,
 }
 
+/// Notes whether any rows have gone out, after which a statement cannot be run again.
+pub(crate) struct Watched<'a> {
+    pub sink: &'a mut dyn RowSink,
+    pub used: bool,
+}
+
+#[async_trait]
+impl RowSink for Watched<'_> {
+    async fn rows(&mut self, rows: Rows) -> Result<()> {
+        self.used = true;
+        self.sink.rows(rows).await
+    }
+}
+
 impl Rows {
+    /// Text is taken as it is, and other cells are read as their columns' types.
+    pub(crate) fn from_text(columns: &[ResultColumn], rows: &[Vec<Option<String>>]) -> Result<Self> {
+        let array = |at: usize| {
+            let column = &columns[at];
+            let text: ArrayRef = Arc::new(rows.iter().map(|row| row[at].as_deref()).collect::<StringViewArray>());
+            let values = match column.sql_type {
+                SqlType::Varchar(_) => text,
+                other => mayfly_dialect::assign(&text, other).map_err(|bad| bad.error)?,
+            };
+            Ok((&column.name, values))
+        };
+        let arrays: Vec<(_, ArrayRef)> = (0..columns.len()).map(array).collect::<Result<_>>()?;
+        Ok(Self { columns: columns.into(), batch: RecordBatch::try_from_iter(arrays).sql()? })
+    }
+
     pub fn columns(&self) -> &[ResultColumn] {
         &self.columns
     }

@@ -1,5 +1,7 @@
 //! What lasts from one statement to the next. It is a plain value, so any function can resume it.
 
+use chrono::{DateTime, Utc};
+use mayfly_catalog::{Changes, Temporary};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -11,10 +13,80 @@ pub struct Session {
     pub(crate) result_cache: bool,
     /// The schemas in which a table's bare name is looked up.
     pub(crate) search_path: Vec<String>,
+    pub(crate) temporary: Temporary,
+    pub(crate) block: Option<Block>,
+}
+
+/// Where a session stands between BEGIN and COMMIT.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TransactionStatus {
+    Open,
+    /// A statement has failed, and the transaction can only be rolled back.
+    Failed,
+}
+
+/// A transaction block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Block {
+    pub id: String,
+    pub began: DateTime<Utc>,
+    pub read_only: bool,
+    pub status: TransactionStatus,
+    pub has_locks: bool,
+    /// `None` until a statement has used a table, which is when the snapshot is taken.
+    pub changes: Option<Changes>,
+    /// What ROLLBACK goes back to.
+    pub before: Box<Session>,
 }
 
 impl Default for Session {
     fn default() -> Self {
-        Self { fanout: None, fused_scan: true, result_cache: true, search_path: vec!["$user".into(), "public".into()] }
+        Self {
+            fanout: None,
+            fused_scan: true,
+            result_cache: true,
+            search_path: vec!["$user".into(), "public".into()],
+            temporary: Temporary::default(),
+            block: None,
+        }
+    }
+}
+
+impl Session {
+    pub fn transaction(&self) -> Option<TransactionStatus> {
+        self.block.as_ref().map(|block| block.status)
+    }
+
+    /// Whether it has only settings, so that copies of it can go separate ways.
+    pub fn has_only_settings(&self) -> bool {
+        self.block.is_none() && self.temporary == Temporary::default()
+    }
+
+    /// Notes that a statement has failed or was cancelled.
+    pub fn fail(&mut self) {
+        if let Some(block) = &mut self.block {
+            (block.status, block.changes) = (TransactionStatus::Failed, None);
+        }
+    }
+
+    pub(crate) fn reset_settings(&mut self) {
+        *self = Self { temporary: std::mem::take(&mut self.temporary), block: self.block.take(), ..Self::default() };
+    }
+
+    /// Opens a block, in place of any that has just been committed.
+    pub(crate) fn begin(&mut self, id: String, read_only: bool) {
+        self.block = None;
+        let (before, status) = (Box::new(self.clone()), TransactionStatus::Open);
+        self.block = Some(Block { id, began: Utc::now(), read_only, status, has_locks: false, changes: None, before });
+    }
+
+    /// Undoes the block's settings and temporary objects, and returns it.
+    pub(crate) fn roll_back(&mut self) -> Option<Block> {
+        let mut block = self.block.take()?;
+        let mut before = std::mem::take(&mut *block.before);
+        self.temporary.roll_back(std::mem::take(&mut before.temporary));
+        *self = Self { temporary: std::mem::take(&mut self.temporary), ..before };
+        Some(block)
     }
 }

@@ -59,10 +59,16 @@ pub struct Warehouse {
 }
 
 impl Warehouse {
-    /// `location` is a folder or `s3://BUCKET/PREFIX`.
+    /// `location` is a folder or `s3://BUCKET/PREFIX`. Fails if there is no warehouse that this release can read.
     pub async fn open(location: &str, options: Options) -> Result<Self> {
+        let warehouse = Self::unchecked(location, options).await?;
+        warehouse.commit_number().await.map(|_| warehouse)
+    }
+
+    /// Saves a request: the first statement finds or makes the warehouse.
+    pub async fn unchecked(location: &str, options: Options) -> Result<Self> {
         let machine = Arc::new(Machine::new(&options)?);
-        let catalog = Catalog::open(Store::open(location).await?, options.create).await?;
+        let catalog = Catalog::new(Store::open(location).await?, options.create);
         Ok(Self { catalog, options: Arc::new(options), machine, progress: Progress::default() })
     }
 

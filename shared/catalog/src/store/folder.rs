@@ -11,6 +11,9 @@ use object_store::local::LocalFileSystem;
 use super::{Version, Versioned};
 use crate::{Error, Result, SqlState, checksum};
 
+/// Begins the name of a file that is still being written, or whose writer was killed.
+pub(crate) const STAGED_PREFIX: &str = ".staged";
+
 #[derive(Debug)]
 pub(super) struct Folder {
     directory: PathBuf,
@@ -48,7 +51,7 @@ impl Folder {
     pub async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
         let top = self.directory.clone();
         self.blocking(key, move |path| {
-            stage(path, &bytes)?.persist(path)?;
+            stage(folder_for(path)?, &bytes)?.persist(path)?;
             sync_folders(path, &top)
         })
         .await
@@ -66,7 +69,9 @@ impl Folder {
     pub async fn swap(&self, key: &str, expected: Option<Version>, bytes: Bytes) -> Result<bool> {
         let top = self.directory.clone();
         let swap = move |path: &Path| {
-            let staged = stage(path, &bytes)?;
+            // Not beside `head`: garbage collection does not look at the top of a folder, which may be shared.
+            let staged = stage(made(&top.join("control"))?, &bytes)?;
+            folder_for(path)?;
             let creating = expected.is_none();
             // The system drops the lock when its holder dies, so a killed writer blocks nobody.
             let lock = File::options().create(true).append(true).open(top.join("lock"))?;
@@ -88,6 +93,19 @@ impl Folder {
 
     pub async fn delete_folder(&self, key: &str) -> Result<()> {
         self.blocking(key, |path| absent_as_none(fs::remove_dir_all(path))).await.map(drop)
+    }
+
+    pub async fn remove_if_empty(&self, key: &str) -> Result<()> {
+        fn remove(folder: &Path) -> io::Result<()> {
+            fs::read_dir(folder)?.try_for_each(|entry| remove(&entry?.path()))?;
+            fs::remove_dir(folder)
+        }
+        use io::ErrorKind::{DirectoryNotEmpty, NotADirectory, NotFound};
+        self.blocking(key, |path| match remove(path) {
+            Err(cause) if matches!(cause.kind(), DirectoryNotEmpty | NotADirectory | NotFound) => Ok(()),
+            outcome => outcome,
+        })
+        .await
     }
 
     async fn blocking<T: Send + 'static>(
@@ -112,12 +130,18 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// Writes and syncs a file beside `path`, ready to be renamed to it.
-fn stage(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    fs::create_dir_all(folder)?;
+fn made(folder: &Path) -> io::Result<&Path> {
+    fs::create_dir_all(folder).map(|()| folder)
+}
+
+fn folder_for(path: &Path) -> io::Result<&Path> {
+    made(path.parent().ok_or(io::ErrorKind::InvalidInput)?)
+}
+
+/// Writes and syncs a file in `folder`, ready to be renamed.
+fn stage(folder: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     // Opened by hand, because a temporary file would be private whatever the umask says.
-    let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    let mut file = tempfile::Builder::new().prefix(STAGED_PREFIX).make_in(folder, |path| File::create_new(path))?;
     file.as_file_mut().write_all(bytes)?;
     file.as_file().sync_all()?;
     Ok(file)

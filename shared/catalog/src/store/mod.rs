@@ -2,6 +2,7 @@
 
 mod bucket;
 mod folder;
+mod tries;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,6 +18,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Result, Span, SqlState};
 use bucket::Bucket;
 use folder::Folder;
+pub(crate) use folder::STAGED_PREFIX;
+pub(crate) use tries::Tries;
 
 /// S3 lists and deletes this many keys with one request.
 const KEYS_PER_REQUEST: u64 = 1000;
@@ -168,11 +171,31 @@ impl Store {
         if let Backend::Folder(local) = &self.backend {
             return local.delete_folder(folder).await;
         }
-        let objects = self.list(&format!("{folder}/")).await?;
-        let paths: Vec<Path> =
-            objects.iter().map(|object| self.path(object.location.as_ref())).collect::<Result<_>>()?;
-        let deleted = self.objects().delete_stream(futures::stream::iter(paths).map(Ok).boxed());
-        deleted.try_for_each(|_| async { Ok(()) }).await.map_err(|cause| self.explain(folder, cause))
+        self.delete(&self.list(&format!("{folder}/")).await?).await
+    }
+
+    /// Reads a small object and replaces it with what `change` makes of it, again and again until no other writer has
+    /// come between. `None` from `change` leaves it as it is. A try whose answer was lost may have been applied too.
+    pub async fn update(
+        &self,
+        key: &str,
+        mut change: impl FnMut(Option<Bytes>) -> Result<Option<Bytes>>,
+    ) -> Result<()> {
+        let mut tries = Tries::start();
+        loop {
+            let (version, stored) = match self.get_versioned(key, None).await? {
+                Versioned::Found(version, bytes) => (Some(version), Some(bytes)),
+                _ => (None, None),
+            };
+            let Some(bytes) = change(stored)? else { return Ok(()) };
+            let written = match version {
+                Some(version) => self.swap(key, &version, bytes).await,
+                None => self.create(key, bytes).await,
+            };
+            if tries.settle(written, &self.locate(key)).await? {
+                return Ok(());
+            }
+        }
     }
 
     /// Turns a failed request for `key` into a user's error.
@@ -195,6 +218,28 @@ impl Store {
                 (_, Some(cause)) => Error::io(object, cause),
                 _ => bucket::explain(&object, &root.to_string()),
             },
+        }
+    }
+
+    /// Deletes listed objects. One that is gone already is no error.
+    pub(crate) async fn delete(&self, objects: &[ObjectMeta]) -> Result<()> {
+        let paths: Vec<Path> =
+            objects.iter().map(|object| self.path(object.location.as_ref())).collect::<Result<_>>()?;
+        let mut outcomes = self.objects().delete_stream(futures::stream::iter(paths).map(Ok).boxed());
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(cause) => return Err(self.explain("", cause)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes a folder that has no files left in it. A bucket has no folders.
+    pub(crate) async fn remove_if_empty(&self, folder: &str) -> Result<()> {
+        match &self.backend {
+            Backend::Folder(local) => local.remove_if_empty(folder).await,
+            Backend::Bucket(_) => Ok(()),
         }
     }
 

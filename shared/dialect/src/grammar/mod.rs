@@ -7,6 +7,7 @@ mod query;
 mod redshift;
 mod script;
 pub(crate) mod tokens;
+mod transaction;
 pub(crate) mod type_names;
 mod words;
 
@@ -19,6 +20,7 @@ pub use create_table::TableLayout;
 pub use query::Query;
 use redshift::Redshift;
 pub use script::{is_complete, split_script};
+pub use transaction::Control;
 use words::Words;
 
 use crate::limits::MAX_BRACKETS;
@@ -63,6 +65,8 @@ pub enum Statement {
         source: Query,
     },
     Copy(copy::Copy),
+    Control(Control),
+    Lock(Vec<TableName>),
     /// The value is `None` for DEFAULT and RESET; the items of a list are joined by ", ".
     Set {
         name: String,
@@ -76,9 +80,9 @@ pub enum Statement {
 /// Redshift's other statements, by their first words.
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
-    "ABORT", "ANALYZE", "ANALYSE", "ATTACH", "BEGIN", "CALL", "CANCEL", "CLOSE", "COMMENT", "COMMIT", "DEALLOCATE",
-    "DECLARE", "DELETE", "DESC", "DESCRIBE", "DETACH", "END", "EXECUTE", "FETCH", "GRANT", "LOCK", "MERGE", "PREPARE",
-    "REFRESH MATERIALIZED VIEW", "RELEASE", "REVOKE", "ROLLBACK", "SAVEPOINT", "START TRANSACTION", "TRUNCATE",
+    "ANALYZE", "ANALYSE", "ATTACH", "CALL", "CANCEL", "CLOSE", "COMMENT", "DEALLOCATE",
+    "DECLARE", "DELETE", "DESC", "DESCRIBE", "DETACH", "EXECUTE", "FETCH", "GRANT", "MERGE", "PREPARE",
+    "REFRESH MATERIALIZED VIEW", "RELEASE", "REVOKE", "SAVEPOINT", "TRUNCATE",
     "UNLOAD", "UPDATE", "USE", "VACUUM",
 ];
 
@@ -116,7 +120,9 @@ fn parse_all<T>(sql: &str, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Resul
 
 fn statement(parser: &mut Parser) -> Result<Statement> {
     parser.refuse("", REFUSED)?;
-    if parser.sees_query() {
+    if let Some(statement) = transaction::parse(parser)? {
+        Ok(statement)
+    } else if parser.sees_query() {
         Query::parse(parser).map(Statement::Query)
     } else if parser.eat("EXPLAIN") {
         explain(parser)
@@ -210,7 +216,7 @@ fn insert(parser: &mut Parser) -> Result<Statement> {
 }
 
 fn set(parser: &mut Parser) -> Result<Statement> {
-    parser.refuse("SET ", &["LOCAL", "SESSION AUTHORIZATION", "SESSION CHARACTERISTICS", "TRANSACTION", "ROLE"])?;
+    parser.refuse("SET ", &["LOCAL", "SESSION AUTHORIZATION", "SESSION CHARACTERISTICS", "ROLE"])?;
     parser.eat("SESSION");
     let name = setting_name(parser)?;
     if !parser.eat("TO") && !parser.consume_token(&Token::Eq) && name != "timezone" {

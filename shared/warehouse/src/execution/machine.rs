@@ -194,10 +194,10 @@ impl Executor {
             let reason = cursor.run.stop_reason().await?.unwrap_or_else(|| Error::internal("a task has no output"));
             return self.conclude(cursor, Attempt::Failed(reason)).await;
         };
-        let (warehouse, session) = (self.warehouse.clone(), cursor.context.session.clone());
+        let (warehouse, mut session) = (self.warehouse.clone(), cursor.context.session.clone());
         let mut pages = PageWriter::new(cursor.run.clone(), cursor.position);
         let merging = async move {
-            let step = warehouse.merge(&reports.job, &outputs, &mut pages).await?;
+            let step = warehouse.merge(&mut session, &reports.job, &outputs, &mut pages).await?;
             Ok((step, pages.finish().await?, session))
         };
         let attempt = watch.over(&cursor.run, Box::pin(merging)).await?;

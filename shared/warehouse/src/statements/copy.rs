@@ -7,11 +7,10 @@ use mayfly_dialect::copy::Copy;
 use mayfly_sources::{Access, CopyExec};
 
 use super::{Action, Context};
-use crate::names::Found;
 use crate::pipeline::{Destination, Pipeline, Source};
 
 pub(super) async fn copy(context: &mut Context<'_>, copy: &Copy) -> Result<Action> {
-    let Found { full_name, table, .. } = context.table(&copy.table).await?;
+    let table = context.table(&copy.table).await?.table;
     let columns = &table.definition.columns;
     let defaults = columns.iter().map(|column| mayfly_dialect::default_value(column, &context.engine.state));
     let defaults = defaults.collect::<Result<_>>()?;
@@ -20,6 +19,6 @@ pub(super) async fn copy(context: &mut Context<'_>, copy: &Copy) -> Result<Actio
     let source = Source::Files(Arc::new(CopyExec::plan(copy, columns, defaults, 1, &access).await?));
     Ok(Action::Run(Pipeline {
         source,
-        destination: Destination::Table { name: full_name, table, verb: "COPY".into() },
+        destination: Destination::Table { table, stamp: context.transaction.stamp(), verb: "COPY".into() },
     }))
 }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use mayfly_catalog::{Error, Result, SchemaId, SqlState, Table, TableDefinition};
+use mayfly_catalog::{Error, Object, Result, SqlState, Table, TableDefinition};
 use mayfly_dialect::{Query, TableLayout, TableName};
-use uuid::Uuid;
 
 use super::{Action, Context};
 use crate::pipeline::{Destination, Pipeline};
@@ -15,12 +14,12 @@ pub(super) async fn create(
     if_not_exists: bool,
     definition: &TableDefinition,
 ) -> Result<Action> {
-    if let Some((schema, _)) = vacancy(context, name, if_not_exists).await? {
+    if let Some(schema) = vacancy(context, name, if_not_exists).await? {
         for column in &definition.columns {
             // A default that cannot be stored is refused now, not at the first insert.
             mayfly_dialect::default_value(column, &context.engine.state)?;
         }
-        add_table(context, schema, name, definition.clone());
+        add_table(context, schema, name, definition.clone()).await?;
     }
     Ok(Action::Commit("CREATE TABLE"))
 }
@@ -32,34 +31,36 @@ pub(super) async fn create_as(
     layout: &TableLayout,
     query: &Query,
 ) -> Result<Action> {
-    let Some((schema, schema_name)) = vacancy(context, name, if_not_exists).await? else {
+    let Some(schema) = vacancy(context, name, if_not_exists).await? else {
         return Ok(Action::Commit("CREATE TABLE AS"));
     };
     let (relations, state) = (context.relations(query).await?, &context.engine.state);
     let definition = layout.definition(&mayfly_dialect::plan_query(query, &relations, state)?.columns)?;
     // Planned again as an insert, so that each value is checked against the type that its column was given.
     let source = context.source(&mayfly_dialect::plan_insert(query, &[], &definition.columns, &relations, state)?)?;
-    let table = add_table(context, schema, name, definition);
-    let destination = Destination::Table { name: format!("{schema_name}.{}", name.name), table, verb: "SELECT".into() };
+    let table = add_table(context, schema, name, definition).await?;
+    let destination = Destination::Table { table, stamp: context.transaction.stamp(), verb: "SELECT".into() };
     Ok(Action::Run(Pipeline { source, destination }))
 }
 
 /// The schema for the new table, or `None` if the table exists and that is no error.
-async fn vacancy(
-    context: &mut Context<'_>,
-    name: &TableName,
-    if_not_exists: bool,
-) -> Result<Option<(SchemaId, String)>> {
+async fn vacancy(context: &mut Context<'_>, name: &TableName, if_not_exists: bool) -> Result<Option<String>> {
     let (schema, schema_name) = context.schema_for_new(name).await?;
-    match context.transaction.table(schema, &name.name).await? {
-        None => Ok(Some((schema, schema_name))),
+    match context.transaction.object(schema, &name.name).await? {
+        None => Ok(Some(schema_name)),
         Some(_) if if_not_exists => Ok(None),
         Some(_) => Err(Error::new(SqlState::DUPLICATE_TABLE, format!("relation \"{}\" already exists", name.name))),
     }
 }
 
-fn add_table(context: &mut Context<'_>, schema: SchemaId, name: &TableName, definition: TableDefinition) -> Arc<Table> {
-    let table = Arc::new(Table { id: Uuid::now_v7(), definition });
-    context.transaction.create_table(schema, &name.name, table.clone());
-    table
+async fn add_table(
+    context: &mut Context<'_>,
+    schema: String,
+    name: &TableName,
+    definition: TableDefinition,
+) -> Result<Arc<Table>> {
+    let table =
+        Arc::new(Table { id: context.transaction.new_id(&schema), schema, name: name.name.clone(), definition });
+    context.transaction.put(Object::Table(table.clone())).await?;
+    Ok(table)
 }

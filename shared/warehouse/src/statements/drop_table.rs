@@ -1,6 +1,6 @@
 //! DROP TABLE. It takes the table out of the catalog and leaves its files, which a running query may still be reading.
 
-use mayfly_catalog::Result;
+use mayfly_catalog::{Object, Result};
 use mayfly_dialect::TableName;
 
 use super::{Action, Context};
@@ -10,10 +10,10 @@ pub(super) async fn drop(context: &mut Context<'_>, names: &[TableName], if_exis
     let mut doomed = Vec::new();
     for name in names {
         let found = if if_exists { context.find_table(name).await? } else { Some(context.table(name).await?) };
-        doomed.extend(found.map(|found| (found, name)));
+        doomed.extend(found);
     }
-    for (found, name) in doomed {
-        context.transaction.drop_table(found.schema, &name.name, found.table.id);
+    for found in doomed {
+        context.transaction.remove(&Object::Table(found.table)).await?;
     }
     Ok(Action::Commit("DROP TABLE"))
 }

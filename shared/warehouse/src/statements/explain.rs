@@ -13,7 +13,10 @@ pub(super) async fn explain(context: &mut Context<'_>, statement: &Statement, ve
         lines.push(heading.to_owned());
         lines.extend(body.lines().map(|line| format!("  {line}")));
     };
-    let Action::Run(pipeline) = prepare(statement, context).await? else {
+    let before = context.transaction.clone();
+    let action = prepare(statement, context).await?;
+    *context.transaction = before;
+    let Action::Run(pipeline) = action else {
         return Ok(answer(vec!["Nothing to do".into()]));
     };
     if let (true, Source::Query(query)) = (verbose, &pipeline.source) {
@@ -32,5 +35,5 @@ pub(super) async fn explain(context: &mut Context<'_>, statement: &Statement, ve
 }
 
 fn answer(lines: Vec<String>) -> Action {
-    Action::Lines { tag: "EXPLAIN", heading: "QUERY PLAN".into(), lines }
+    Action::lines("EXPLAIN", "QUERY PLAN", lines)
 }

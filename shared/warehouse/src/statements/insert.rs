@@ -4,7 +4,6 @@ use mayfly_catalog::Result;
 use mayfly_dialect::{Query, TableName};
 
 use super::{Action, Context};
-use crate::names::Found;
 use crate::pipeline::{Destination, Pipeline};
 
 pub(super) async fn insert(
@@ -13,10 +12,10 @@ pub(super) async fn insert(
     columns: &[String],
     rows: &Query,
 ) -> Result<Action> {
-    let Found { full_name, table, .. } = context.table(name).await?;
+    let table = context.table(name).await?.table;
     let relations = context.relations(rows).await?;
     let plan =
         mayfly_dialect::plan_insert(rows, columns, &table.definition.columns, &relations, &context.engine.state)?;
-    let destination = Destination::Table { name: full_name, table, verb: "INSERT 0".into() };
+    let destination = Destination::Table { table, stamp: context.transaction.stamp(), verb: "INSERT 0".into() };
     Ok(Action::Run(Pipeline { source: context.source(&plan)?, destination }))
 }

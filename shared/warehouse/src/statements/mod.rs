@@ -5,13 +5,14 @@ mod create_table;
 mod drop_table;
 mod explain;
 mod insert;
+mod lock;
 mod schema;
 mod select;
 mod set;
 
 use datafusion::logical_expr::LogicalPlan;
-use mayfly_catalog::{Result, Transaction};
-use mayfly_dialect::{IntoSql, Statement};
+use mayfly_catalog::{Error, Result, SqlState, SqlType, Transaction};
+use mayfly_dialect::{IntoSql, ResultColumn, Statement};
 
 use crate::engine::Engine;
 use crate::pipeline::{Pipeline, Source};
@@ -22,23 +23,39 @@ pub(crate) struct Context<'a> {
     pub session: &'a mut Session,
     pub engine: &'a Engine,
     pub transaction: &'a mut Transaction,
+    /// What the statement's last [`Action::Round`] gave.
+    pub cursor: Option<&'a str>,
 }
 
 /// What is left to do for a statement.
 pub(crate) enum Action {
     /// Commit the transaction's changes, if it has any, and answer with this tag.
     Commit(&'static str),
-    /// Answer with one column of text, and commit nothing.
-    Lines {
+    /// The same, and inside a block commit all that the block has done so far.
+    CommitAll(&'static str),
+    /// Answer with these rows. Cells are as Postgres prints them.
+    Rows {
         tag: &'static str,
-        heading: String,
-        lines: Vec<String>,
+        columns: Vec<ResultColumn>,
+        rows: Vec<Vec<Option<String>>>,
     },
     Run(Pipeline),
+    /// Run this and commit it on its own, then prepare the statement again with this cursor. A round must change no
+    /// rows, since it may be repeated, and is not for use inside a block.
+    Round(Pipeline, String),
+}
+
+impl Action {
+    /// Answers with one column of text.
+    fn lines(tag: &'static str, heading: &str, lines: Vec<String>) -> Self {
+        let columns = vec![ResultColumn { name: heading.into(), sql_type: SqlType::Varchar(u16::MAX.into()) }];
+        Self::Rows { tag, columns, rows: lines.into_iter().map(|line| vec![Some(line)]).collect() }
+    }
 }
 
 pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) -> Result<Action> {
     match statement {
+        Statement::Control(_) => Err(Error::internal("BEGIN, COMMIT and ROLLBACK are not prepared")),
         Statement::Copy(copy) => copy::copy(context, copy).await,
         Statement::CreateSchema { name, if_not_exists } => schema::create(context, name, *if_not_exists).await,
         Statement::CreateTable { name, if_not_exists, definition } => {
@@ -51,6 +68,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::DropTable { names, if_exists } => drop_table::drop(context, names, *if_exists).await,
         Statement::Explain { statement, verbose } => Box::pin(explain::explain(context, statement, *verbose)).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
+        Statement::Lock(names) => lock::lock(context, names).await,
         Statement::Query(query) => select::select(context, query).await,
         Statement::Set { name, value } => set::set(context.session, name, value.as_deref()),
         Statement::Show { name } => set::show(context.session, name),
@@ -58,6 +76,14 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
 }
 
 impl Context<'_> {
+    fn outside_block(&self, statement: &str) -> Result<()> {
+        if self.session.block.is_some() {
+            let message = format!("{statement} cannot run inside a transaction block; commit first");
+            return Err(Error::new(SqlState::ACTIVE_SQL_TRANSACTION, message));
+        }
+        Ok(())
+    }
+
     /// Optimises once, so that every physical plan of the statement has the same constants, such as the time.
     fn source(&self, plan: &LogicalPlan) -> Result<Source> {
         Ok(Source::Query(Box::new(self.engine.state.optimize(plan).sql()?)))

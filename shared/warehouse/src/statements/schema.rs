@@ -32,14 +32,15 @@ pub(super) async fn drop(
             None if if_exists => continue,
             None => return Err(no_schema(name)),
         };
-        for (table_name, table) in transaction.tables(schema).await? {
+        for object in transaction.members(schema).await? {
+            let table_name = object.name();
             if !cascade {
                 let message = format!(
                     "cannot drop schema \"{name}\", which holds table \"{table_name}\"; add CASCADE to drop its tables too"
                 );
                 return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
             }
-            transaction.drop_table(schema, &table_name, table);
+            transaction.remove(&object).await?;
         }
         transaction.drop_schema(name, schema);
     }

@@ -44,7 +44,7 @@ const SETTINGS: &[Setting] = &[
 /// No value means the default.
 pub(super) fn set(session: &mut Session, name: &str, value: Option<&str>) -> Result<Action> {
     if name == "all" && value.is_none() {
-        *session = Session::default();
+        session.reset_settings();
         return Ok(Action::Commit("RESET"));
     }
     let setting = find(name)?;
@@ -56,7 +56,7 @@ pub(super) fn set(session: &mut Session, name: &str, value: Option<&str>) -> Res
 }
 
 pub(super) fn show(session: &Session, name: &str) -> Result<Action> {
-    Ok(Action::Lines { tag: "SHOW", heading: name.to_owned(), lines: vec![(find(name)?.show)(session)] })
+    Ok(Action::lines("SHOW", name, vec![(find(name)?.show)(session)]))
 }
 
 fn find(name: &str) -> Result<&'static Setting> {

@@ -1,0 +1,280 @@
+//! Taking one statement to its end. It is prepared again when it has lost a race, and after each of its rounds.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use mayfly_catalog::{Changes, Committed, Error, Result, Snapshot, SqlState, TableId};
+use mayfly_dialect::Statement;
+use serde::{Deserialize, Serialize};
+
+use crate::commit::{BLOCK_LEASE, STATEMENT_LEASE, WAVE_LEASE};
+use crate::engine::{Engine, Layout};
+use crate::merge::Staged;
+use crate::pipeline::{Destination, Placement};
+use crate::result::Watched;
+use crate::statements::{self, Action, Context};
+use crate::{Request, RowSink, Rows, Session, Stats, Step, Summary, Warehouse};
+
+/// How often a statement is run again because another changed what it had read.
+const LOST_RACES: u32 = 12;
+/// After this many, it locks its tables first, or a long statement could lose to short ones for ever.
+const RACES_BEFORE_LOCKING: u32 = 2;
+/// Running all of a statement's waves again is dear, so it counts as this many lost races.
+const STAGED_RACE_WEIGHT: u32 = 2;
+
+/// What lasts from one attempt at a statement to the next.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Attempts {
+    pub request: Request,
+    /// As it was before the statement.
+    pub session: Session,
+    lost_races: u32,
+    /// The tables that the last attempt read or wrote.
+    contested: BTreeSet<TableId>,
+    locked: bool,
+    /// The commit that the last attempt read.
+    base: u64,
+    /// Where the last round ended.
+    cursor: Option<String>,
+    stats: Stats,
+}
+
+/// An attempt whose rows are yet to be moved, or have just been.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Pending {
+    /// As the statement leaves it.
+    pub session: Session,
+    pub changes: Changes,
+    ending: Ending,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Ending {
+    Statement,
+    Block,
+    Round(String),
+}
+
+/// How far an attempt got.
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
+pub(crate) enum Reached {
+    Wave(Step),
+    /// All but the commit is done.
+    End(Pending, Summary),
+}
+
+impl Attempts {
+    pub fn new(request: Request, session: Session) -> Self {
+        let (contested, stats) = Default::default();
+        Self { request, session, lost_races: 0, contested, locked: false, base: 0, cursor: None, stats }
+    }
+
+    /// Goes on with `staged`, or else makes a new attempt. Sets `after` if the statement is done.
+    pub async fn run(
+        mut self,
+        warehouse: &Warehouse,
+        mut statement: Option<Statement>,
+        mut staged: Option<Staged>,
+        after: &mut Session,
+        sink: &mut dyn RowSink,
+    ) -> Result<Step> {
+        let mut sink = Watched { sink, used: false };
+        loop {
+            let weight = if staged.is_some() { STAGED_RACE_WEIGHT } else { 1 };
+            let error = match self.step(warehouse, &mut statement, staged.take(), &mut sink).await {
+                Ok(Some((step, session))) => {
+                    session.into_iter().for_each(|session| *after = session);
+                    return Ok(step);
+                }
+                Ok(None) => continue,
+                Err(error) => self.explain(warehouse, error).await,
+            };
+            self.unlock(warehouse).await;
+            let lost = [SqlState::SERIALIZATION_FAILURE, SqlState::DEADLOCK_DETECTED].contains(&error.state);
+            if !lost || sink.used || self.session.block.is_some() || self.lost_races >= LOST_RACES {
+                // A failed transaction will commit nothing, so nobody need wait for its end.
+                if let Some(block) = self.session.block.as_ref().filter(|it| it.has_locks && !error.is_transient()) {
+                    warehouse.unlock(&block.id).await;
+                }
+                return Err(error);
+            }
+            self.lost_races += weight;
+            tokio::time::sleep(Duration::from_millis(rand::random_range(0..1 << self.lost_races.min(10)))).await;
+            if self.lost_races >= RACES_BEFORE_LOCKING && !self.contested.is_empty() {
+                warehouse.catalog.lock(&self.request.id, &self.contested, STATEMENT_LEASE).await?;
+                self.locked = true;
+            }
+        }
+    }
+
+    /// One attempt or round. Returns the next step, with the session if that is the last, or `None` after a round.
+    async fn step(
+        &mut self,
+        warehouse: &Warehouse,
+        statement: &mut Option<Statement>,
+        staged: Option<Staged>,
+        sink: &mut dyn RowSink,
+    ) -> Result<Option<(Step, Option<Session>)>> {
+        let holder = self.holder().map(|(holder, lease)| (holder.to_owned(), lease));
+        let holder = holder.as_ref().map(|(holder, lease)| (holder.as_str(), *lease));
+        let work = async {
+            if let Some(staged) = staged {
+                return staged.advance(warehouse, self, sink).await;
+            }
+            let statement = match statement {
+                Some(statement) => statement,
+                None => statement.insert(mayfly_dialect::parse(&self.request.sql)?),
+            };
+            self.begin(warehouse, statement, sink).await
+        };
+        let (pending, mut summary) = match warehouse.holding(holder, Box::pin(work)).await? {
+            Reached::End(pending, summary) => (pending, summary),
+            Reached::Wave(wave) => {
+                if let Some((holder, _)) = holder {
+                    warehouse.renew(holder, WAVE_LEASE).await;
+                }
+                return Ok(Some((wave, None)));
+            }
+        };
+        self.stats += summary.stats;
+        let Pending { mut session, mut changes, ending } = pending;
+        if let Ending::Round(cursor) = ending {
+            // Rounds change no rows, so they give way to other writers and never lock them out.
+            self.contested.clear();
+            self.unlock(warehouse).await;
+            let temporary = std::mem::take(&mut changes.temporary);
+            warehouse.commit(changes.apart(), summary.tag).await?;
+            (self.cursor, self.lost_races, self.session.temporary) = (Some(cursor), 0, temporary);
+            return Ok(None);
+        }
+        self.contested = changes.tables().into_iter().chain(changes.tables_read()).collect();
+        let mut changes = session.keep(changes)?;
+        let ended = session.block.as_mut().filter(|_| matches!(ending, Ending::Block));
+        let ended = ended.map(|block| (block.changes.take(), block.has_locks.then(|| block.id.clone())));
+        if let Some((block_changes, _)) = &ended {
+            changes.clone_from(block_changes);
+            session.begin(self.request.id.clone(), self.session.check_writable().is_err());
+        }
+        if let Some(changes) = changes {
+            summary.tag = warehouse.commit(changes, summary.tag).await?;
+        }
+        match (ended, &session.block) {
+            (Some((_, Some(holder))), _) => warehouse.unlock(&holder).await,
+            (None, Some(block)) if block.has_locks => warehouse.renew(&block.id, BLOCK_LEASE).await,
+            _ => self.unlock(warehouse).await,
+        }
+        Ok(Some((Step::Done(Summary { stats: self.stats, ..summary }), Some(session))))
+    }
+
+    async fn begin(&mut self, warehouse: &Warehouse, statement: &Statement, sink: &mut dyn RowSink) -> Result<Reached> {
+        let newest = warehouse.catalog.snapshot().await?;
+        if let Some(base) = self.request.base
+            && let Some(committed) = newest.find_commit(&self.request.id, base).await?
+        {
+            return self.replay(warehouse, statement, &newest, committed).await;
+        }
+        let engine = Engine::new(warehouse, &self.session, Layout::Local);
+        let (action, mut pending) = self.prepare(warehouse, statement, &engine, &newest).await?;
+        let summary = |tag: &str, columns| Summary { tag: tag.into(), columns, stats: Stats::one_task() };
+        let pipeline = match action {
+            Action::Commit(tag) => return Ok(Reached::End(pending, summary(tag, Vec::new()))),
+            Action::CommitAll(tag) => {
+                return Ok(Reached::End(Pending { ending: Ending::Block, ..pending }, summary(tag, Vec::new())));
+            }
+            Action::Rows { tag, columns, rows } => {
+                if !rows.is_empty() {
+                    sink.rows(Rows::from_text(&columns, &rows)?).await?;
+                }
+                return Ok(Reached::End(pending, summary(tag, columns)));
+            }
+            Action::Run(pipeline) => pipeline,
+            Action::Round(pipeline, cursor) => {
+                pending.ending = Ending::Round(cursor);
+                pipeline
+            }
+        };
+        if !matches!(pipeline.destination, Destination::Client(_)) {
+            self.session.check_writable()?;
+        }
+        match pipeline.place(warehouse, &self.session, &engine).await? {
+            (Placement::Here(plan, _), stats) => {
+                let running = pipeline.run_here(warehouse, &self.session, &engine, plan, &mut pending.changes, sink);
+                let mut summary = running.await?;
+                summary.stats += stats;
+                summary.stats += Stats::one_task();
+                Ok(Reached::End(pending, summary))
+            }
+            (Placement::Workers(_, job), stats) => {
+                Staged { pending, job, destination: pipeline.destination, stats }.advance(warehouse, self, sink).await
+            }
+        }
+    }
+
+    async fn prepare(
+        &mut self,
+        warehouse: &Warehouse,
+        statement: &Statement,
+        engine: &Engine,
+        newest: &Snapshot,
+    ) -> Result<(Action, Pending)> {
+        let mut session = self.session.clone();
+        let mut transaction = session.take_transaction(newest, &self.request.id).await?;
+        self.base = transaction.snapshot().number();
+        let cursor = self.cursor.as_deref();
+        let mut context = Context { warehouse, session: &mut session, engine, transaction: &mut transaction, cursor };
+        let action = statements::prepare(statement, &mut context).await?;
+        Ok((action, Pending { session, changes: transaction.into_changes(), ending: Ending::Statement }))
+    }
+
+    /// Another attempt has committed the statement. What it did to the session is worked out again: it may have ended
+    /// a block, or dropped temporary objects along with others.
+    async fn replay(
+        &mut self,
+        warehouse: &Warehouse,
+        statement: &Statement,
+        newest: &Snapshot,
+        committed: Committed,
+    ) -> Result<Reached> {
+        let mut changes = Changes::nothing(self.request.id.clone(), newest.number());
+        changes.temporary = self.session.temporary.clone();
+        if !changes.temporary.is_empty() {
+            let engine = Engine::new(warehouse, &self.session, Layout::Local);
+            let again =
+                async { self.prepare(warehouse, statement, &engine, &newest.at(committed.number - 1).await?).await };
+            match again.await {
+                Ok((_, pending)) => changes.temporary = pending.changes.temporary,
+                Err(error) if error.is_transient() => return Err(error),
+                // Such as a COPY whose files have gone since. It touched nothing temporary, or it had not committed.
+                Err(_) => {}
+            }
+        }
+        let summary = Summary { tag: committed.tag, columns: Vec::new(), stats: Stats::one_task() };
+        Ok(Reached::End(Pending { session: self.session.clone(), changes, ending: Ending::Block }, summary))
+    }
+
+    /// Gives the cause of a missing object if that is garbage collection, which is then a lost race.
+    async fn explain(&self, warehouse: &Warehouse, error: Error) -> Error {
+        if error.state == SqlState::UNDEFINED_FILE
+            && error.message.starts_with(warehouse.store().location())
+            && self.base > 0
+            && warehouse.catalog.snapshot().await.is_ok_and(|newest| newest.oldest_kept() > self.base)
+        {
+            let message = "the statement ran for longer than history is kept, and its files were deleted; run it again";
+            return Error::new(SqlState::SERIALIZATION_FAILURE, message);
+        }
+        error
+    }
+
+    fn holder(&self) -> Option<(&str, Duration)> {
+        match &self.session.block {
+            Some(block) => block.has_locks.then_some((&block.id, BLOCK_LEASE)),
+            None => self.locked.then_some((&self.request.id, STATEMENT_LEASE)),
+        }
+    }
+
+    async fn unlock(&mut self, warehouse: &Warehouse) {
+        if std::mem::take(&mut self.locked) {
+            warehouse.unlock(&self.request.id).await;
+        }
+    }
+}
