@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use datafusion::common::ScalarValue;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::collect_partitioned;
 use datafusion::prelude::SessionConfig;
@@ -22,7 +21,7 @@ async fn plan(file: &Path, options: &str, partitions: usize, local_files: bool) 
     let Statement::Copy(copy) = statement else { panic!("not a COPY") };
     let columns = [Column::new(1, "a", SqlType::Varchar(65535)), Column::new(2, "b", SqlType::Varchar(65535))];
     let access = Access { local_files, warehouse: Store::open("unused-warehouse").await? };
-    CopyExec::plan(&copy, &columns, vec![ScalarValue::Utf8View(None); 2], partitions, &access).await
+    CopyExec::plan(&copy, &columns, partitions, &access).await
 }
 
 /// The rows of each partition, read as a task would read them.

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::temporary::is_temporary;
-use crate::{FileSet, NamedSnapshot, Publication, SchemaId, Span, Table, TableId, View, checksum};
+use crate::{
+    Column, FileSet, Key, KeyKind, NamedSnapshot, Publication, SchemaId, Span, Table, TableId, View, checksum,
+};
 
 /// What a name in a schema stands for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,10 +45,23 @@ impl Object {
         format!("{}.{}", self.schema(), self.name())
     }
 
-    pub(crate) fn reads(&self) -> Vec<Uuid> {
+    /// A late-binding view has none until it is read.
+    pub fn columns(&self) -> &[Column] {
         match self {
-            Self::Table(_) => Vec::new(),
-            Self::View(view) => view.reads.iter().copied().collect(),
+            Self::Table(table) => &table.definition.columns,
+            Self::View(view) => view.binding.as_ref().map_or(&[], |binding| &binding.columns),
+        }
+    }
+
+    /// What it depends on: a bound view's sources, or the other tables that a table's keys reference.
+    pub(crate) fn reads(&self) -> Vec<Uuid> {
+        let referenced = |key: &Key| match key.kind {
+            KeyKind::Foreign { table, .. } if table != self.id() => Some(table),
+            _ => None,
+        };
+        match self {
+            Self::Table(table) => table.definition.keys.iter().filter_map(referenced).collect(),
+            Self::View(view) => view.sources().iter().map(|source| source.id).collect(),
         }
     }
 }
@@ -63,9 +78,9 @@ pub(crate) enum EntryKey {
     Name(SchemaId, String),
     Object(Uuid),
     Comments(Uuid),
-    /// The marker of the views that depend on an object.
+    /// The marker of the views and tables that depend on an object.
     Dependents(Uuid),
-    /// An object, and a view that depends on it.
+    /// An object, and a view that reads it or a table that references it.
     Dependent(Uuid, Uuid),
     /// The marker of a table's rows. A rewrite changes the files and leaves this.
     Rows(TableId),

@@ -94,6 +94,7 @@ impl SqlState {
     pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
     pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
     pub const CANNOT_COERCE: Self = Self(*b"42846");
+    pub const GENERATED_ALWAYS: Self = Self(*b"428C9");
     pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
     pub const RESERVED_NAME: Self = Self(*b"42939");
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
@@ -101,6 +102,7 @@ impl SqlState {
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
     pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");
     pub const INVALID_TABLE_DEFINITION: Self = Self(*b"42P16");
+    pub const INVALID_OBJECT_DEFINITION: Self = Self(*b"42P17");
     pub const INSUFFICIENT_RESOURCES: Self = Self(*b"53000");
     pub const WINDOWING_ERROR: Self = Self(*b"42P20");
     pub const DISK_FULL: Self = Self(*b"53100");

@@ -33,6 +33,24 @@ pub struct TableDefinition {
     pub distribution: Distribution,
     pub sort_key: SortKey,
     pub keys: Vec<Key>,
+    /// The greatest id that a dropped column or key had.
+    pub retired_id: u32,
+}
+
+impl TableDefinition {
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn column_by_id(&self, id: u32) -> Option<&Column> {
+        self.columns.iter().find(|column| column.id == id)
+    }
+
+    /// An id that none of the table's columns and keys has had.
+    pub fn next_id(&self) -> u32 {
+        let ids = self.columns.iter().map(|column| column.id).chain(self.keys.iter().map(|key| key.id));
+        ids.fold(self.retired_id, u32::max) + 1
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +112,7 @@ pub enum Distribution {
 pub enum SortKey {
     #[default]
     Auto,
+    None,
     Compound(Vec<u32>),
     Interleaved(Vec<u32>),
 }
@@ -102,7 +121,7 @@ impl SortKey {
     /// The columns by which each load is sorted.
     pub fn columns(&self) -> &[u32] {
         match self {
-            Self::Auto => &[],
+            Self::Auto | Self::None => &[],
             Self::Compound(columns) | Self::Interleaved(columns) => columns,
         }
     }
@@ -110,14 +129,21 @@ impl SortKey {
 
 /// As in Redshift, keys are not enforced. Unlike Redshift's, our planner never trusts them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Key {
-    Primary(Vec<u32>),
-    Unique(Vec<u32>),
-    /// The referenced table and columns are kept as they were written.
+pub struct Key {
+    /// From the same series as the ids of columns.
+    pub id: u32,
+    pub name: String,
+    pub columns: Vec<u32>,
+    pub kind: KeyKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum KeyKind {
+    Primary,
+    Unique,
+    /// In a temporary or a restored table, it may have outlasted what it references.
     Foreign {
+        table: TableId,
         columns: Vec<u32>,
-        schema: Option<String>,
-        table: String,
-        referenced: Vec<String>,
     },
 }

@@ -107,20 +107,14 @@ impl Transaction {
 
     /// The views that read the object `id` themselves, this session's temporary ones included.
     pub async fn dependents(&mut self, id: Uuid) -> Result<Vec<Arc<View>>> {
-        let marker = EntryKey::Dependents(id);
-        let committed = if is_temporary(id) { Default::default() } else { self.snapshot.neighbours(&marker).await? };
-        self.get(marker).await?;
-        let mut views = Vec::new();
-        for key in self.with_own_keys(committed.into_keys()) {
-            if let EntryKey::Dependent(used, view) = key
-                && used == id
-                && self.get(key).await?.is_some()
-                && let Some(Object::View(view)) = self.object_by_id(view).await?
-            {
-                views.push(view);
-            }
-        }
-        Ok(views)
+        let view = |object| if let Object::View(view) = object { Some(view) } else { None };
+        Ok(self.users_of(id).await?.into_iter().filter_map(view).collect())
+    }
+
+    /// The other tables whose foreign keys reference the table `id`.
+    pub async fn referrers(&mut self, id: TableId) -> Result<Vec<Arc<Table>>> {
+        let table = |object| if let Object::Table(table) = object { Some(table) } else { None };
+        Ok(self.users_of(id).await?.into_iter().filter_map(table).collect())
     }
 
     /// Every committed table, in the order of their names. It does not count as a read.
@@ -172,7 +166,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// Those of a table, a view or a schema: its own under 0, and its columns' under their ids.
+    /// Those of a table, a view or a schema: its own under 0, and its columns' and keys' under their ids.
     pub async fn comments(&mut self, id: Uuid) -> Result<BTreeMap<u32, String>> {
         Ok(match self.get(EntryKey::Comments(id)).await? {
             Some(Value::Comments(comments)) => comments,
@@ -243,6 +237,27 @@ impl Transaction {
 
     pub(crate) fn with_own_keys(&self, committed: impl Iterator<Item = EntryKey>) -> BTreeSet<EntryKey> {
         committed.chain(self.changes.writes.keys().chain(self.changes.temporary.entries.keys()).cloned()).collect()
+    }
+
+    async fn users_of(&mut self, id: Uuid) -> Result<Vec<Object>> {
+        let marker = EntryKey::Dependents(id);
+        let committed = if is_temporary(id) { Default::default() } else { self.snapshot.neighbours(&marker).await? };
+        self.get(marker).await?;
+        let range = EntryKey::Dependent(id, Uuid::nil())..=EntryKey::Dependent(id, Uuid::max());
+        let keys: BTreeSet<EntryKey> = (committed.range(range.clone()).map(|(key, _)| key))
+            .chain(self.changes.writes.range(range.clone()).map(|(key, _)| key))
+            .chain(self.changes.temporary.entries.range(range).map(|(key, _)| key))
+            .cloned()
+            .collect();
+        let mut users = Vec::new();
+        for key in keys {
+            if let EntryKey::Dependent(_, user) = key
+                && self.get(key).await?.is_some()
+            {
+                users.extend(self.object_by_id(user).await?);
+            }
+        }
+        Ok(users)
     }
 
     async fn id_at(&mut self, key: EntryKey) -> Result<Option<Uuid>> {

@@ -1,15 +1,63 @@
 //! What CREATE VIEW says about a view.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+
+use crate::Column;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct View {
     pub id: Uuid,
     pub schema: String,
     pub name: String,
-    /// The tables and views that it depends on. A late-binding view has none.
-    pub reads: BTreeSet<Uuid>,
+    /// Its query, with the names that were written.
+    pub sql: String,
+    /// Names for its first columns, in place of the query's.
+    pub column_names: Vec<String>,
+    /// `None` for a late-binding view, whose names are looked up whenever it is read.
+    pub binding: Option<Binding>,
+}
+
+/// What a bound view's query meant when the view was made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    /// The view's own. Their ids count from 1.
+    pub columns: Vec<Column>,
+    pub sources: Vec<ViewSource>,
+}
+
+/// A table or a view that a bound view reads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ViewSource {
+    /// As the query names it.
+    pub schema: Option<String>,
+    pub name: String,
+    pub id: Uuid,
+    /// All that it had, in order.
+    pub columns: Vec<SeenColumn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeenColumn {
+    pub id: u32,
+    pub name: String,
+    pub used: bool,
+}
+
+impl View {
+    /// What the view depends on.
+    pub fn sources(&self) -> &[ViewSource] {
+        self.binding.as_ref().map_or(&[], |binding| &binding.sources)
+    }
+
+    /// The source that the query knows by this name.
+    pub fn source(&self, schema: Option<&str>, name: &str) -> Option<&ViewSource> {
+        self.sources().iter().find(|source| source.name == name && source.schema.as_deref() == schema)
+    }
+
+    /// The ids of the columns that it uses of the table or view `id`.
+    pub fn uses(&self, id: Uuid) -> impl Iterator<Item = u32> {
+        let columns = self.sources().iter().filter(move |source| source.id == id).flat_map(|source| &source.columns);
+        columns.filter(|column| column.used).map(|column| column.id)
+    }
 }

@@ -18,6 +18,8 @@ pub struct Copy {
     /// A prefix of local paths or of S3 URLs.
     pub source: String,
     pub region: Option<String>,
+    /// Whether the files hold the values of IDENTITY columns.
+    pub explicit_ids: bool,
     pub options: Options,
 }
 
@@ -68,7 +70,7 @@ pub fn parse(parser: &mut Parser) -> Result<Copy> {
         return Err(Error::unsupported("COPY FROM STDIN"));
     }
     let source = string(parser, "FROM")?;
-    let mut copy = Copy { table, columns, source, region: None, options: Options::default() };
+    let mut copy = Copy { table, columns, source, region: None, explicit_ids: false, options: Options::default() };
 
     let mut given = Vec::new();
     while !matches!(parser.peek_token_ref().token, Token::EOF | Token::SemiColon) {
@@ -93,7 +95,6 @@ const NOT_BUILT: &[&str] = &[
     "DELTA",
     "ENCODING",
     "ENCRYPTED",
-    "EXPLICIT_IDS",
     "FIXEDWIDTH",
     "GZIP",
     "IGNOREALLERRORS",
@@ -113,7 +114,8 @@ const NOT_BUILT: &[&str] = &[
     "ZSTD",
 ];
 
-const WITH_PARQUET: &[&str] = &["PARQUET", "COMPUPDATE", "FILLRECORD", "IAM_ROLE", "REGION", "ROUNDEC", "STATUPDATE"];
+const WITH_PARQUET: &[&str] =
+    &["PARQUET", "COMPUPDATE", "EXPLICIT_IDS", "FILLRECORD", "IAM_ROLE", "REGION", "ROUNDEC", "STATUPDATE"];
 
 fn option_name(parser: &mut Parser) -> Result<String> {
     for noise in ["WITH", "FORMAT", "AS"] {
@@ -145,6 +147,7 @@ fn option(parser: &mut Parser, name: &str, copy: &mut Copy) -> Result<()> {
         "ROUNDEC" => options.round_decimals = true,
         "DATEFORMAT" => options.date_format = Some(string(parser, name)?),
         "TIMEFORMAT" => options.time_format = Some(string(parser, name)?),
+        "EXPLICIT_IDS" => copy.explicit_ids = true,
         "REGION" => copy.region = Some(string(parser, name)?),
         // Every load chooses its encodings and writes its statistics, so these two change nothing.
         "COMPUPDATE" | "STATUPDATE" => {

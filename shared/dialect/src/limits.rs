@@ -17,6 +17,12 @@ pub const MAX_EXPRESSION_NODES: usize = 2_000_000;
 pub const MAX_RELATIONS: usize = 20_000;
 /// Query blocks and joins stacked on one another.
 pub const MAX_PLAN_DEPTH: usize = 500;
+/// Views stacked on one another.
+pub const MAX_VIEW_DEPTH: usize = 100;
+/// A view's query or a column's default, which the catalog keeps.
+pub const MAX_STORED_SQL_BYTES: usize = 1024 * 1024;
+pub const MAX_COMMENT_BYTES: usize = 65_535;
+pub const MAX_TABLE_KEYS: usize = 1600;
 pub const MAX_TABLE_COLUMNS: usize = 1600;
 pub const MAX_RESULT_COLUMNS: usize = 1664;
 pub const MAX_SORT_KEY_COLUMNS: usize = 400;

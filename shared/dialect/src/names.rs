@@ -3,14 +3,15 @@
 use std::fmt;
 
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
-use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_catalog::{Error, Result, SqlState, TEMP_SCHEMA};
 use serde::{Deserialize, Serialize};
 
+use crate::definition::invalid;
 use crate::error::syntax;
 
 /// The name of the one database.
 pub const DATABASE: &str = "dev";
-const MAX_NAME_BYTES: usize = 127;
+pub const MAX_NAME_BYTES: usize = 127;
 
 /// A table's name as the statement gave it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,6 +21,10 @@ pub struct TableName {
 }
 
 impl TableName {
+    pub fn within(schema: &str, name: &str) -> Self {
+        Self { schema: Some(schema.to_owned()), name: name.to_owned() }
+    }
+
     pub(crate) fn parse(name: &ObjectName) -> Result<Self> {
         Self::from_parts(&parts(name))
     }
@@ -27,12 +32,21 @@ impl TableName {
     pub(crate) fn from_parts(parts: &[String]) -> Result<Self> {
         match parts {
             [name] => Ok(Self { schema: None, name: name.clone() }),
-            [database, _, _] if database != DATABASE => Err(Error::new(
-                SqlState::INVALID_CATALOG_NAME,
-                format!("database \"{database}\" does not exist; the database is \"{DATABASE}\""),
-            )),
-            [schema, name] | [_, schema, name] => Ok(Self { schema: Some(schema.clone()), name: name.clone() }),
+            [schema, name] => Ok(Self::within(schema, name)),
+            [database, _, _] => check_database(database).and_then(|()| Self::from_parts(&parts[1..])),
             _ => Err(syntax(format!("too many dotted names: {}", parts.join(".")))),
+        }
+    }
+
+    /// The name of a relation to be created, which is `temporary` if the statement or a leading `#` says so.
+    pub fn of_new(self, temporary: bool) -> Result<Self> {
+        match &self.schema {
+            _ if !temporary && !self.name.starts_with('#') => Ok(self),
+            Some(schema) if schema != TEMP_SCHEMA => Err(invalid(format!(
+                "\"{}\" is or reads a temporary relation, so it cannot be in schema \"{schema}\"; leave the schema out",
+                self.name
+            ))),
+            _ => Ok(Self { schema: Some(TEMP_SCHEMA.into()), ..self }),
         }
     }
 }
@@ -44,6 +58,14 @@ impl fmt::Display for TableName {
             None => f.write_str(&self.name),
         }
     }
+}
+
+pub(crate) fn check_database(name: &str) -> Result<()> {
+    if name == DATABASE {
+        return Ok(());
+    }
+    let message = format!("database \"{name}\" does not exist; the database is \"{DATABASE}\"");
+    Err(Error::new(SqlState::INVALID_CATALOG_NAME, message))
 }
 
 /// ASCII letters go to lower case, quoted or not, and long names are cut.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::ScalarValue;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DataFusionResult;
@@ -18,8 +17,8 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::StreamExt;
 use mayfly_catalog::{Column, Error, Progress, Result, SqlState, Store};
-use mayfly_dialect::IntoDataFusion;
 use mayfly_dialect::copy::{Copy, Format, Options};
+use mayfly_dialect::{IntoDataFusion, IntoSql, table_schema};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::Sender;
 
@@ -27,7 +26,7 @@ use crate::files::{self, Access, File, OpenFile, Place};
 use crate::target::Target;
 use crate::{parquet, text};
 
-/// Emits all the table's columns in order, converted and checked.
+/// Emits the columns that the files hold, in their order, converted and checked.
 #[derive(Clone, Debug)]
 pub struct CopyExec {
     load: Load,
@@ -48,15 +47,9 @@ pub(crate) struct Piece {
 }
 
 impl CopyExec {
-    /// Lists the files, and reads none. `defaults` has a value for each of `target`.
-    pub async fn plan(
-        copy: &Copy,
-        target: &[Column],
-        defaults: Vec<ScalarValue>,
-        partitions: usize,
-        access: &Access,
-    ) -> Result<Self> {
-        let target = Arc::new(Target::new(target, &copy.columns, defaults)?);
+    /// Lists the files, and reads none.
+    pub async fn plan(copy: &Copy, target: &[Column], partitions: usize, access: &Access) -> Result<Self> {
+        let target = Arc::new(Target::new(target, copy)?);
         text::check_options(&copy.options)?;
         let (place, files) = files::find(&copy.source, copy.region.as_deref(), access).await?;
         let mut bytes = 0;
@@ -98,7 +91,7 @@ impl CopyExec {
 
     fn new(load: Load) -> Self {
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(load.target.schema()),
+            EquivalenceProperties::new(table_schema(&load.target.columns)),
             Partitioning::UnknownPartitioning(load.partitions),
             EmissionType::Incremental,
             Boundedness::Bounded,
@@ -110,7 +103,7 @@ impl CopyExec {
 impl Piece {
     /// Sends on one converted array for each field of the file.
     pub async fn emit(&self, fields: Vec<ArrayRef>) -> Result<()> {
-        let batch = self.target.assemble(fields, &self.output.schema)?;
+        let batch = RecordBatch::try_new(self.output.schema.clone(), fields).sql()?;
         let sent = self.output.batches.send(Ok(batch)).await;
         sent.map_err(|_| Error::new(SqlState::QUERY_CANCELED, "the load was canceled"))
     }

@@ -6,6 +6,7 @@ mod decode;
 mod encoding;
 mod file_writer;
 mod fused;
+mod identity;
 mod provider;
 mod prune;
 mod row_group;
@@ -14,6 +15,7 @@ mod write;
 mod zone;
 
 pub use fused::{FuseScans, FusedCounts, FusedScanExec, FusedScans};
+pub use identity::IdentityExec;
 pub use mayfly_kernels::InstructionSet;
 pub use provider::StoredTable;
 pub use scan::{ScanCounts, ScanExec};

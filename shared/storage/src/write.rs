@@ -24,6 +24,7 @@ use mayfly_dialect::{IntoDataFusion, IntoSql, size_of_rows};
 
 use crate::encoding::{ROW_GROUP_BYTES, ROW_GROUP_ROWS};
 use crate::file_writer::{Encoder, FileWriter};
+use crate::identity::IdentityExec;
 use crate::scan::store_of;
 
 /// Each partition writes files of its own.
@@ -43,7 +44,8 @@ pub fn written_files(batch: &RecordBatch) -> Result<Vec<DataFile>> {
 impl WriteExec {
     /// Writes `rows`, which has the table's columns, in the order of the sort key. With `one_run` the partitions are
     /// merged, so that the files' ranges do not overlap; otherwise each partition is a sorted run of its own.
-    pub fn plan(table: Arc<Table>, stamp: Stamp, mut rows: Arc<dyn ExecutionPlan>, one_run: bool) -> Self {
+    pub fn plan(table: Arc<Table>, stamp: Stamp, rows: Arc<dyn ExecutionPlan>, one_run: bool) -> Self {
+        let mut rows = IdentityExec::over(rows, &table.definition.columns);
         let (definition, schema) = (&table.definition, rows.schema());
         let positions = definition
             .sort_key

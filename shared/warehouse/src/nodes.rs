@@ -9,7 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use mayfly_catalog::{Error, Result};
 use mayfly_sources::CopyExec;
 use mayfly_stages::Nodes;
-use mayfly_storage::{FusedScanExec, ScanExec, WriteExec};
+use mayfly_storage::{FusedScanExec, IdentityExec, ScanExec, WriteExec};
 use serde::{Deserialize, Serialize};
 
 use crate::passthrough::{PassthroughExec, Purpose};
@@ -24,6 +24,7 @@ enum Encoded {
     Copy(Bytes),
     /// Its input says all that there is to say.
     FusedScan,
+    Identity(Bytes),
     Passthrough(Purpose),
     Scan(Bytes),
     Write(Bytes),
@@ -39,6 +40,7 @@ impl Nodes for OwnNodes {
         scan_of(node).is_some()
             || node.is::<CopyExec>()
             || node.is::<FusedScanExec>()
+            || node.is::<IdentityExec>()
             || node.is::<PassthroughExec>()
             || node.is::<WriteExec>()
     }
@@ -50,6 +52,8 @@ impl Nodes for OwnNodes {
             Encoded::Scan(scan.encode()?.into())
         } else if node.is::<FusedScanExec>() {
             Encoded::FusedScan
+        } else if let Some(identity) = node.downcast_ref::<IdentityExec>() {
+            Encoded::Identity(identity.encode()?.into())
         } else if let Some(passthrough) = node.downcast_ref::<PassthroughExec>() {
             Encoded::Passthrough(passthrough.purpose)
         } else if let Some(write) = node.downcast_ref::<WriteExec>() {
@@ -64,6 +68,7 @@ impl Nodes for OwnNodes {
         Ok(match mayfly_catalog::decode(bytes)? {
             Encoded::Copy(bytes) => Arc::new(CopyExec::decode(&bytes)?),
             Encoded::FusedScan => FusedScanExec::over(inputs[0].clone()),
+            Encoded::Identity(bytes) => Arc::new(IdentityExec::decode(&bytes, inputs[0].clone())?),
             Encoded::Passthrough(purpose) => Arc::new(PassthroughExec::new(purpose, inputs[0].clone())),
             Encoded::Scan(bytes) => Arc::new(ScanExec::decode(&bytes)?),
             Encoded::Write(bytes) => Arc::new(WriteExec::decode(&bytes, inputs[0].clone())?),

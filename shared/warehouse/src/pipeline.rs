@@ -6,6 +6,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::TryStreamExt;
 use mayfly_catalog::{Changes, Error, Result, SqlState, Stamp, Table};
 use mayfly_dialect::{IntoSql, ResultColumn};
@@ -34,7 +35,8 @@ pub(crate) struct Pipeline {
 pub(crate) enum Source {
     /// Already optimised.
     Query(Box<LogicalPlan>),
-    Files(Arc<CopyExec>),
+    /// With the expression over the files' fields for each of the table's columns.
+    Files(Arc<CopyExec>, Vec<ProjectionExpr>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -111,10 +113,11 @@ impl Pipeline {
         let (state, staged) = (&engine.state, matches!(layout, Layout::Stages(_)));
         let rows: Plan = match &self.source {
             Source::Query(query) => state.query_planner().create_physical_plan(query, state).await.sql()?,
-            Source::Files(files) if staged || files.bytes() > SPLIT_LOAD_BYTES => {
-                Arc::new(files.with_partitions(state.config().target_partitions()))
+            Source::Files(files, columns) => {
+                let split = staged || files.bytes() > SPLIT_LOAD_BYTES;
+                let files = files.with_partitions(if split { state.config().target_partitions() } else { 1 });
+                Arc::new(ProjectionExec::try_new(columns.clone(), Arc::new(files)).sql()?)
             }
-            Source::Files(files) => files.clone(),
         };
         Ok(match &self.destination {
             Destination::Client(_) => rows,

@@ -17,7 +17,7 @@ use mayfly_catalog::{Error, Result, SqlState, SqlType};
 use super::cost::Spent;
 use super::grouping::forbid_aggregates;
 use super::scope::{Field, Scope};
-use super::{Binder, Rows, refuse, subquery};
+use super::{Binder, Named, Relation, Rows, refuse, subquery};
 use crate::error::{excerpt, syntax, unsupported_correlation};
 use crate::functions::{coalesce, no_such_function};
 use crate::names::{fold, parts};
@@ -138,7 +138,15 @@ impl Binder<'_> {
             return self.project(rows.clone(), rows.fields, true);
         }
         let missing = || Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" does not exist"));
-        let relation = self.relations.get(name).ok_or_else(missing)?;
+        let named = self.relations.get(name).ok_or_else(missing)?;
+        let rows = match named {
+            Named::Table(relation) => self.stored_table(relation, label)?,
+            Named::View(view) => self.view(view)?,
+        };
+        Ok(Rows { fields: self.seen(name, named, rows.fields)?, ..rows })
+    }
+
+    pub(super) fn stored_table(&mut self, relation: &Relation, label: &str) -> Result<Rows> {
         let fields = relation.columns.iter().zip(&relation.trailing_blanks).map(|(column, blanks)| {
             let blanks = matches!(column.sql_type, SqlType::Varchar(_)) && *blanks;
             Field::new(&column.name, Typed { blanks, ..Typed::new(Expr::default(), column.sql_type) })
@@ -284,7 +292,7 @@ fn merge(rows: &mut Rows, left_width: usize, kind: JoinType, names: Vec<String>)
             match (named.next(), named.next()) {
                 (Some(field), None) => {
                     field.merged = true;
-                    Ok(field.value.clone())
+                    Ok(field.read())
                 }
                 (None, _) => Err(Error::new(
                     SqlState::UNDEFINED_COLUMN,

@@ -1,25 +1,36 @@
-//! The rows that INSERT writes, and columns' defaults.
+//! The rows that INSERT and ALTER TABLE write, and columns' defaults.
+//!
+//! NULL in an identity column asks the writer for the next value, so a NULL that a user gives is refused here.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 use itertools::Itertools;
-use mayfly_catalog::{Column, Error, Result, SqlState};
+use mayfly_catalog::{Column, Error, Result, SqlState, SqlType};
 
 use super::from::one_row;
 use super::scope::Scope;
 use super::values::evaluate;
-use super::{Binder, Relation, Rows, subquery};
+use super::{Binder, Relation, Relations, Rows, subquery};
 use crate::error::syntax;
+use crate::functions::REQUIRED;
 use crate::grammar::parse_expression;
 use crate::names::fold;
 use crate::rules::Typed;
 use crate::types::Family;
-use crate::{Query, TableName};
+use crate::{IntoSql, Query, to_text};
+
+/// What a column holds in the rows that are given no value for it.
+#[derive(Debug, PartialEq)]
+pub enum Filling {
+    /// In the form of [`Column::initial`].
+    Constant(Option<String>),
+    /// An identity, or a default such as `random()`.
+    Varying,
+}
 
 /// A plan that gives all of the target's columns in order, converted and with their defaults. NOT NULL is left for the
 /// writer to check. With no `columns`, the source fills the target's first ones.
@@ -27,7 +38,7 @@ pub fn plan_insert(
     source: &Query,
     columns: &[String],
     target: &[Column],
-    relations: &HashMap<TableName, Relation>,
+    relations: &Relations,
     state: &SessionState,
 ) -> Result<LogicalPlan> {
     let filled = filled_columns(columns, target)?;
@@ -39,7 +50,8 @@ pub fn plan_insert(
         _ => Ok(()),
     };
     let mut binder = Binder::new(relations, Some(state));
-    let rows = match source.tree.as_deref().map(|query| (query, bare_values(query))) {
+    let source = source.tree.as_deref().map(|query| (query, bare_values(query)));
+    let rows = match source {
         None => one_row(),
         Some((_, Some(values))) => {
             values.rows.first().map_or(Ok(()), |row| check_width(row.content.len()))?;
@@ -50,7 +62,8 @@ pub fn plan_insert(
     check_width(rows.fields.len())?;
     let exprs = target.iter().map(|column| {
         let value = match filled.iter().zip(&rows.fields).find(|(filled, _)| filled.id == column.id) {
-            Some((_, field)) => field.value.clone().assign(&column.name, column.sql_type)?,
+            Some((_, field)) if matches!(source, Some((_, Some(_)))) => field.value.clone(),
+            Some((_, field)) => binder.stored(field.value.clone(), column)?,
             None => binder.default_of(column)?,
         };
         Ok::<_, Error>(value.expr.alias(&column.name))
@@ -59,18 +72,49 @@ pub fn plan_insert(
     Ok(Arc::unwrap_or_clone(rows.select(exprs)?.plan))
 }
 
-/// A column's DEFAULT, or NULL, as a value of its type.
-pub fn default_value(column: &Column, state: &SessionState) -> Result<ScalarValue> {
-    evaluate(Binder::new(&HashMap::new(), Some(state)).default_of(column)?.expr)
+/// A plan that gives the rows of `source` with the columns of `target`. Each takes the source's column whose position
+/// `origin` gives, or else its default.
+pub fn plan_rewrite(
+    source: &Relation,
+    target: &[Column],
+    origin: impl Fn(&Column) -> Option<usize>,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
+    let relations = Relations::new();
+    let mut binder = Binder::new(&relations, Some(state));
+    let rows = binder.stored_table(source, "source")?;
+    let exprs = target.iter().map(|column| {
+        let value = match origin(column) {
+            Some(at) => rows.fields[at].value.clone().assign(&column.name, column.sql_type)?,
+            None => binder.default_of(column)?,
+        };
+        Ok::<_, Error>(value.expr.alias(&column.name))
+    });
+    let exprs = exprs.try_collect()?;
+    Ok(Arc::unwrap_or_clone(rows.select(exprs)?.plan))
+}
+
+/// A column's DEFAULT, or NULL, as an expression of its type that reads no column.
+pub fn default_expression(column: &Column, state: &SessionState) -> Result<Expr> {
+    Ok(Binder::new(&Relations::new(), Some(state)).default_of(column)?.expr)
+}
+
+pub fn filling(column: &Column, state: &SessionState) -> Result<Filling> {
+    let default = default_expression(column, state)?;
+    if column.identity.is_some() || default.is_volatile() {
+        return Ok(Filling::Varying);
+    }
+    let unpadded = if let SqlType::Char(bytes) = column.sql_type { SqlType::Varchar(bytes) } else { column.sql_type };
+    Ok(Filling::Constant(to_text(&evaluate(default)?.to_array().sql()?, unpadded)?.pop().flatten()))
 }
 
 /// Checks that a DEFAULT reads nothing and gives a value that fits.
 pub(crate) fn check_default(column: &Column) -> Result<()> {
-    evaluate(Binder::new(&HashMap::new(), None).default_of(column)?.expr).map(drop)
+    evaluate(Binder::new(&Relations::new(), None).default_of(column)?.expr).map(drop)
 }
 
 impl Binder<'_> {
-    fn default_of(&mut self, column: &Column) -> Result<Typed> {
+    pub(super) fn default_of(&mut self, column: &Column) -> Result<Typed> {
         let Some(sql) = &column.default else { return Ok(Typed::null(column.sql_type)) };
         let value = self.plain_expr(&parse_expression(sql)?, &Scope::default(), "DEFAULT")?;
         super::refuse(&[(subquery::is_in(&value.expr), "a subquery in a DEFAULT")])?;
@@ -95,8 +139,15 @@ impl Binder<'_> {
         self.table_of(columns)
     }
 
-    fn stored(&self, value: Typed, column: &Column) -> Result<Typed> {
-        self.relative_to_now(value, column.sql_type.is_instant()).assign(&column.name, column.sql_type)
+    /// A value that the user gives for a column.
+    pub(super) fn stored(&self, value: Typed, column: &Column) -> Result<Typed> {
+        let Column { name, sql_type, .. } = column;
+        if column.identity.as_ref().is_some_and(|identity| !identity.by_default) {
+            let message = format!("cannot set identity column \"{name}\" to a value; leave it out, or give it DEFAULT");
+            return Err(Error::new(SqlState::GENERATED_ALWAYS, message));
+        }
+        let value = self.relative_to_now(value, sql_type.is_instant()).assign(name, *sql_type)?;
+        Ok(if column.identity.is_some() { REQUIRED.apply([value, Typed::text(name)], *sql_type) } else { value })
     }
 }
 

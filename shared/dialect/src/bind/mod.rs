@@ -10,7 +10,7 @@ mod cost;
 mod expr;
 mod from;
 mod grouping;
-mod insert;
+pub(crate) mod insert;
 mod labels;
 mod literal;
 mod query;
@@ -19,6 +19,7 @@ mod select;
 mod set_operation;
 mod subquery;
 mod values;
+pub(crate) mod view;
 mod window;
 
 use std::collections::{HashMap, HashSet};
@@ -28,17 +29,26 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::Column as PlanColumn;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection};
-use mayfly_catalog::{Column, Error, Result, SqlType};
+use mayfly_catalog::{Column, Error, Result, SqlType, View};
 
 pub(crate) use insert::check_default;
-pub use insert::{default_value, plan_insert};
 use scope::Field;
+use view::ViewQuery;
 
 use crate::functions::keys::{FENCE, OPAQUE};
 use crate::limits::{MAX_PLAN_DEPTH, too_complex};
 use crate::rules::Typed;
 use crate::rules::shields::separate_lists;
 use crate::{IntoSql, Query, ResultColumn, TableName};
+
+/// What the names in a query stand for.
+pub type Relations = HashMap<TableName, Named>;
+
+#[derive(Clone)]
+pub enum Named {
+    Table(Relation),
+    View(Arc<ViewQuery>),
+}
 
 /// A stored table. Its provider reports the schema that [`table_schema`](crate::table_schema) gives.
 #[derive(Clone)]
@@ -57,10 +67,9 @@ pub struct Planned {
 }
 
 /// Plans a query over the tables that [`Query::tables`] named.
-pub fn plan_query(query: &Query, relations: &HashMap<TableName, Relation>, state: &SessionState) -> Result<Planned> {
-    let tree = query.tree.as_ref().ok_or_else(|| Error::internal("DEFAULT VALUES is not a query"))?;
+pub fn plan_query(query: &Query, relations: &Relations, state: &SessionState) -> Result<Planned> {
     let mut binder = Binder::new(relations, Some(state));
-    let rows = binder.query(tree, None)?;
+    let rows = binder.query(query.tree()?, None)?;
     let rows = binder.project(rows.clone(), rows.fields, false)?;
     let columns =
         rows.fields.into_iter().map(|field| ResultColumn { name: field.name, sql_type: field.value.sql_type });
@@ -68,7 +77,12 @@ pub fn plan_query(query: &Query, relations: &HashMap<TableName, Relation>, state
 }
 
 struct Binder<'a> {
-    relations: &'a HashMap<TableName, Relation>,
+    relations: &'a Relations,
+    /// The view whose query is being bound.
+    within: Option<&'a View>,
+    /// The views bound so far, and what each use adds to the plan.
+    views: HashMap<*const ViewQuery, (Rows, cost::Spent)>,
+    watched: Option<view::Watched>,
     /// When the statement began, in microseconds.
     now: i64,
     /// The WITH queries in scope, innermost last.
@@ -118,10 +132,11 @@ impl Rows {
 }
 
 impl<'a> Binder<'a> {
-    fn new(relations: &'a HashMap<TableName, Relation>, state: Option<&SessionState>) -> Self {
+    fn new(relations: &'a Relations, state: Option<&SessionState>) -> Self {
         let start = state.and_then(|state| state.execution_props().query_execution_start_time);
         let now = start.unwrap_or_else(chrono::Utc::now).timestamp_micros();
-        Self { relations, now, with_queries: Vec::new(), names: HashMap::new(), cost: cost::Cost::default() }
+        let (within, views, watched, with_queries, names, cost) = Default::default();
+        Self { relations, within, views, watched, now, with_queries, names, cost }
     }
 
     /// `base` the first time, and then `base#2`, `base#3` and so on.
@@ -194,6 +209,6 @@ fn column(name: &str) -> Expr {
 }
 
 /// Refuses the first clause that is present.
-fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
+pub(crate) fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
     clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(Error::unsupported(name)))
 }

@@ -1,5 +1,7 @@
 //! What a name in an expression refers to.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -21,11 +23,19 @@ pub(super) struct Field {
     pub value: Typed,
     /// Set for the two columns that USING has merged, which can then be named only with their tables.
     pub merged: bool,
+    /// For a column that a new view can see, where to note that the view depends on it.
+    pub used: Option<Rc<Cell<bool>>>,
 }
 
 impl Field {
     pub(super) fn new(name: impl Into<String>, value: Typed) -> Self {
-        Self { table: None, name: name.into(), value, merged: false }
+        Self { table: None, name: name.into(), value, merged: false, used: None }
+    }
+
+    /// The value, for a query that uses it.
+    pub(super) fn read(&self) -> Typed {
+        self.used.iter().for_each(|used| used.set(true));
+        self.value.clone()
     }
 
     /// A table that was named without its schema answers to any.
@@ -76,8 +86,8 @@ impl<'s> Scope<'s> {
                 other => other.map_err(|_| ambiguous(&shown()))?,
             };
             match (found, distance) {
-                (Some(field), 0) => return Ok(field.value.clone()),
-                (Some(field), 1) => return scope.seen_from_subquery(&field.value),
+                (Some(field), 0) => return Ok(field.read()),
+                (Some(field), 1) => return scope.seen_from_subquery(&field.read()),
                 (Some(_), _) => {
                     return Err(Error::unsupported(format!("a reference to \"{}\" from two subqueries down", shown())));
                 }

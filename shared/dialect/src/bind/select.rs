@@ -138,7 +138,7 @@ impl Binder<'_> {
             }
         }
         self.cost.charge(Spent { relations: 0, nodes: outputs.len() })?;
-        Ok((outputs.into_iter().map(|output| Field::new(output.name, output.value)).collect(), aliases))
+        Ok((outputs.into_iter().map(|output| Field::new(&output.name, output.read())).collect(), aliases))
     }
 }
 
@@ -170,7 +170,7 @@ fn place(value: &Typed, outputs: &mut Vec<Field>) -> usize {
 
 fn check_clauses(select: &ast::Select) -> Result<()> {
     refuse(&[
-        (select.into.is_some(), "SELECT INTO"),
+        (select.into.is_some(), "INTO anywhere but in the first SELECT of a statement"),
         (matches!(select.distinct, Some(ast::Distinct::On(_))), "DISTINCT ON"),
         (!select.connect_by.is_empty(), "CONNECT BY"),
         (!select.lateral_views.is_empty(), "LATERAL VIEW"),

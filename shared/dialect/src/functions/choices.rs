@@ -1,6 +1,6 @@
 //! Functions that choose one of their arguments.
 
-use arrow::array::{ArrayRef, BooleanArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::compute::kernels::{cmp, zip::zip};
 use arrow::compute::{is_not_null, is_null, or_kleene};
 use arrow::datatypes::Int64Type;
@@ -34,7 +34,19 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::hidden(GREATEST),
     Function::hidden(LEAST),
     Function::hidden(ONLY_ROW),
+    Function::hidden(REQUIRED),
 ];
+
+/// `required(value, name)` is a value for the column `name`, and fails on NULL.
+pub(crate) const REQUIRED: Kernel = Kernel::new("required", |args| {
+    if args.arrays[0].null_count() == 0 {
+        return args.column(0);
+    }
+    let name = args.arrays[1].as_string_view().value(0);
+    let message = format!("cannot store NULL in identity column \"{name}\"; write DEFAULT to generate a value");
+    Err(Error::new(SqlState::NOT_NULL_VIOLATION, message))
+})
+.seeing_nulls();
 
 /// `only_row(value, count)` is the value of a subquery that has `count` rows.
 pub(crate) const ONLY_ROW: Kernel = Kernel::new("only_row", |args| {

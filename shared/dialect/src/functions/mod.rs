@@ -21,7 +21,7 @@ use mayfly_catalog::{Error, Result, SqlState, SqlType};
 
 pub use arithmetic::Arithmetic;
 pub(crate) use arithmetic::overflow;
-pub(crate) use choices::{ONLY_ROW, coalesce};
+pub(crate) use choices::{ONLY_ROW, REQUIRED, coalesce};
 use kernel::{Kernel, Run};
 
 use crate::rules::Typed;

@@ -1,7 +1,10 @@
 //! From text to [`Statement`]. sqlparser reads queries and expressions; the statements around them are read here, so
 //! that a clause is either understood or refused.
 
-mod create_table;
+pub(crate) mod alter_table;
+mod analyze;
+pub(crate) mod comment;
+pub(crate) mod create_table;
 mod nesting;
 mod query;
 mod redshift;
@@ -9,22 +12,22 @@ mod script;
 pub(crate) mod tokens;
 mod transaction;
 pub(crate) mod type_names;
+pub(crate) mod view;
 mod words;
 
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use mayfly_catalog::{Error, Result, TableDefinition};
+use mayfly_catalog::{Error, Result};
 
-pub use create_table::TableLayout;
-pub use query::Query;
+pub use query::{Mention, Query};
 use redshift::Redshift;
 pub use script::{is_complete, split_script};
 pub use transaction::Control;
 use words::Words;
 
 use crate::limits::MAX_BRACKETS;
-use crate::{IntoSql, TableName, copy};
+use crate::{Alter, CreateView, IntoSql, Subject, TableLayout, TableName, copy};
 
 #[derive(Debug, Clone)]
 pub enum Statement {
@@ -43,11 +46,10 @@ pub enum Statement {
         if_exists: bool,
         cascade: bool,
     },
-    /// The definition is valid, and its columns' ids count from 1.
     CreateTable {
         name: TableName,
         if_not_exists: bool,
-        definition: TableDefinition,
+        layout: TableLayout,
     },
     CreateTableAs {
         name: TableName,
@@ -55,10 +57,24 @@ pub enum Statement {
         layout: TableLayout,
         query: Query,
     },
-    DropTable {
+    CreateView(CreateView),
+    Alter(Alter),
+    Drop {
+        kind: RelationKind,
         names: Vec<TableName>,
         if_exists: bool,
+        cascade: bool,
     },
+    /// No text removes the comment.
+    Comment {
+        subject: Subject,
+        text: Option<String>,
+    },
+    Analyze {
+        table: Option<TableName>,
+        columns: Vec<String>,
+    },
+    ShowDefinition(RelationKind, TableName),
     Insert {
         table: TableName,
         columns: Vec<String>,
@@ -77,10 +93,22 @@ pub enum Statement {
     },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RelationKind {
+    Table,
+    View,
+}
+
+impl RelationKind {
+    fn parse(parser: &mut Parser) -> Option<Self> {
+        [("TABLE", Self::Table), ("VIEW", Self::View)].into_iter().find_map(|(word, kind)| parser.eat(word).then_some(kind))
+    }
+}
+
 /// Redshift's other statements, by their first words.
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
-    "ANALYZE", "ANALYSE", "ATTACH", "CALL", "CANCEL", "CLOSE", "COMMENT", "DEALLOCATE",
+    "ATTACH", "CALL", "CANCEL", "CLOSE", "DEALLOCATE",
     "DECLARE", "DELETE", "DESC", "DESCRIBE", "DETACH", "EXECUTE", "FETCH", "GRANT", "MERGE", "PREPARE",
     "REFRESH MATERIALIZED VIEW", "RELEASE", "REVOKE", "SAVEPOINT", "TRUNCATE",
     "UNLOAD", "UPDATE", "USE", "VACUUM",
@@ -123,7 +151,16 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
     if let Some(statement) = transaction::parse(parser)? {
         Ok(statement)
     } else if parser.sees_query() {
-        Query::parse(parser).map(Statement::Query)
+        Ok(match Query::parse_with_target(parser)? {
+            (query, None) => Statement::Query(query),
+            (query, Some(name)) => {
+                Statement::CreateTableAs { name, if_not_exists: false, layout: TableLayout::default(), query }
+            }
+        })
+    } else if parser.eat("ANALYZE") || parser.eat("ANALYSE") {
+        analyze::parse(parser)
+    } else if parser.eat("COMMENT") {
+        comment::parse(parser)
     } else if parser.eat("EXPLAIN") {
         explain(parser)
     } else if parser.eat("CREATE") {
@@ -140,10 +177,16 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         parser.refuse("RESET ", &["SESSION AUTHORIZATION"])?;
         Ok(Statement::Set { name: setting_name(parser)?, value: None })
     } else if parser.eat("SHOW") {
+        if let Some(kind) = RelationKind::parse(parser) {
+            return Ok(Statement::ShowDefinition(kind, parser.table_name()?));
+        }
         parser.refuse("SHOW ", OBJECTS)?;
         parser.refuse("SHOW ", &["COLUMNS", "DATABASES", "DATASHARES", "GRANTS", "SCHEMAS", "TABLES"])?;
         Ok(Statement::Show { name: setting_name(parser)? })
     } else if parser.eat("ALTER") {
+        if let Some(kind) = RelationKind::parse(parser) {
+            return alter_table::parse(parser, kind == RelationKind::View);
+        }
         parser.refuse("ALTER ", OBJECTS)?;
         Err(Error::unsupported("ALTER"))
     } else {
@@ -167,9 +210,6 @@ fn explain(parser: &mut Parser) -> Result<Statement> {
 }
 
 fn create(parser: &mut Parser) -> Result<Statement> {
-    if parser.eat("TABLE") {
-        return create_table::parse(parser);
-    }
     if parser.eat("SCHEMA") {
         const CLAUSES: &[&str] = &["AUTHORIZATION", "QUOTA", "CREATE"];
         let if_not_exists = parser.eat("IF NOT EXISTS");
@@ -178,30 +218,31 @@ fn create(parser: &mut Parser) -> Result<Statement> {
         parser.refuse("CREATE SCHEMA with ", CLAUSES)?;
         return Ok(Statement::CreateSchema { name, if_not_exists });
     }
-    if ["TEMP", "TEMPORARY", "LOCAL"].iter().any(|word| parser.sees(word)) {
-        return Err(Error::unsupported("CREATE TEMPORARY TABLE"));
+    let or_replace = parser.eat("OR REPLACE");
+    let temporary = ["TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY"].iter().any(|phrase| parser.eat(phrase));
+    if parser.eat("VIEW") {
+        return view::parse(parser, or_replace, temporary);
     }
-    let context = if parser.eat("OR REPLACE") { "CREATE OR REPLACE " } else { "CREATE " };
-    parser.refuse(context, OBJECTS)?;
-    parser.unexpected("TABLE or SCHEMA")
+    if !or_replace && parser.eat("TABLE") {
+        return create_table::parse(parser, temporary);
+    }
+    parser.refuse(if or_replace { "CREATE OR REPLACE " } else { "CREATE " }, OBJECTS)?;
+    parser.unexpected("TABLE, VIEW or SCHEMA")
 }
 
 fn drop_objects(parser: &mut Parser) -> Result<Statement> {
-    let cascade = |parser: &mut Parser| !parser.eat("RESTRICT") && parser.eat("CASCADE");
-    if parser.eat("TABLE") {
+    if let Some(kind) = RelationKind::parse(parser) {
         let if_exists = parser.eat("IF EXISTS");
         let names = parser.list(Words::table_name)?;
-        // Nothing can depend on a table, so CASCADE and RESTRICT agree.
-        cascade(parser);
-        Ok(Statement::DropTable { names, if_exists })
+        Ok(Statement::Drop { kind, names, if_exists, cascade: parser.cascade() })
     } else if parser.eat("SCHEMA") {
         let if_exists = parser.eat("IF EXISTS");
         let names = parser.list(Words::name)?;
         parser.refuse("", &["DROP EXTERNAL DATABASE"])?;
-        Ok(Statement::DropSchema { names, if_exists, cascade: cascade(parser) })
+        Ok(Statement::DropSchema { names, if_exists, cascade: parser.cascade() })
     } else {
         parser.refuse("DROP ", OBJECTS)?;
-        parser.unexpected("TABLE or SCHEMA")
+        parser.unexpected("TABLE, VIEW or SCHEMA")
     }
 }
 

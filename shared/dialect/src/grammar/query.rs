@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::sql::sqlparser::ast::{self, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{self, SetExpr, Spanned, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Span;
 use mayfly_catalog::{Error, Result};
 
 use crate::names::fold;
@@ -19,6 +20,15 @@ pub struct Query {
     tables: Vec<TableName>,
 }
 
+/// One place in which a query names a stored table.
+pub struct Mention {
+    pub table: TableName,
+    pub has_alias: bool,
+    /// Whether its alias has a list of columns.
+    pub renames_columns: bool,
+    pub(super) span: Span,
+}
+
 impl Query {
     /// The stored tables that the query names, each once: no WITH queries and no table functions.
     pub fn tables(&self) -> Vec<TableName> {
@@ -29,14 +39,39 @@ impl Query {
         Self { tree: None, tables: Vec::new() }
     }
 
-    pub(super) fn parse(parser: &mut Parser) -> Result<Self> {
-        let tree = parser.parse_query().sql()?;
-        let mut finder = TableFinder::default();
-        if let ControlFlow::Break(error) = tree.visit(&mut finder) {
-            return Err(error);
-        }
-        Ok(Self { tree: Some(tree.into()), tables: finder.tables.into_iter().collect() })
+    pub(crate) fn tree(&self) -> Result<&ast::Query> {
+        self.tree.as_deref().ok_or_else(|| Error::internal("DEFAULT VALUES is not a query"))
     }
+
+    pub(super) fn parse(parser: &mut Parser) -> Result<Self> {
+        Self::new(parser.parse_query().sql()?)
+    }
+
+    /// Also gives the table that a SELECT INTO is to create.
+    pub(super) fn parse_with_target(parser: &mut Parser) -> Result<(Self, Option<TableName>)> {
+        let mut tree = parser.parse_query().sql()?;
+        let mut first = tree.body.as_mut();
+        let into = loop {
+            match first {
+                SetExpr::SetOperation { left, .. } => first = left,
+                SetExpr::Query(inner) => first = &mut inner.body,
+                SetExpr::Select(select) => break select.into.take(),
+                _ => break None,
+            }
+        };
+        let target = into.map(|into| TableName::parse(&into.name)?.of_new(into.temporary)).transpose()?;
+        Ok((Self::new(tree)?, target))
+    }
+
+    fn new(tree: Box<ast::Query>) -> Result<Self> {
+        let tables: BTreeSet<TableName> = mentions(&tree)?.into_iter().map(|mention| mention.table).collect();
+        Ok(Self { tree: Some(tree.into()), tables: tables.into_iter().collect() })
+    }
+}
+
+pub(super) fn mentions(tree: &ast::Query) -> Result<Vec<Mention>> {
+    let mut finder = TableFinder::default();
+    tree.visit(&mut finder).break_value().map_or(Ok(finder.mentions), Err)
 }
 
 impl std::fmt::Debug for Query {
@@ -47,7 +82,7 @@ impl std::fmt::Debug for Query {
 
 #[derive(Default)]
 struct TableFinder {
-    tables: BTreeSet<TableName>,
+    mentions: Vec<Mention>,
     enclosing: Vec<WithClause>,
 }
 
@@ -84,11 +119,16 @@ impl Visitor for TableFinder {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
-        if let TableFactor::Table { name, args: None, .. } = factor {
+        if let TableFactor::Table { name, alias, args: None, .. } = factor {
             match TableName::parse(name) {
                 Ok(table) if table.schema.is_none() && self.enclosing.iter().any(|with| with.declares(&table.name)) => {
                 }
-                Ok(table) => drop(self.tables.insert(table)),
+                Ok(table) => self.mentions.push(Mention {
+                    table,
+                    has_alias: alias.is_some(),
+                    renames_columns: alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()),
+                    span: name.span(),
+                }),
                 Err(error) => return ControlFlow::Break(error),
             }
         }

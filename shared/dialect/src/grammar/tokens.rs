@@ -1,7 +1,7 @@
 //! Turns text into the tokens that the parser reads, with Redshift's string escapes.
 
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use mayfly_catalog::{Error, Result, SqlState};
 
@@ -9,7 +9,8 @@ use super::nesting;
 use super::redshift::Redshift;
 use crate::IntoSql;
 use crate::error::syntax;
-use crate::limits::{MAX_STATEMENT_BYTES, MAX_TOKENS};
+use crate::limits::{MAX_STATEMENT_BYTES, MAX_STORED_SQL_BYTES, MAX_TOKENS};
+use crate::quoting::{in_quotes, quote_text};
 
 /// These become single operators, because sqlparser lets their right side swallow a following AND.
 pub(crate) const IS_DISTINCT_FROM: &str = "IS DISTINCT FROM";
@@ -47,6 +48,7 @@ pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
             _ => {}
         }
         tokens.push(next);
+        merge_sharp(&mut tokens);
         merge_tail(&mut tokens, in_copy);
         if tokens.len() > MAX_TOKENS {
             let message = format!("the statement has more than {MAX_TOKENS} tokens; split it, or load rows with COPY");
@@ -65,17 +67,35 @@ pub(super) fn check_length(sql: &str) -> Result<()> {
     Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message))
 }
 
-/// SQL that [`tokenize`] reads as the same tokens.
+/// What the parser has read since the token at `start`, as SQL for the catalog to keep.
+pub(super) fn stored_since(parser: &Parser, start: usize, what: &str) -> Result<String> {
+    let sql = to_sql((start..parser.index()).map(|index| parser.token_at(index)));
+    if sql.len() <= MAX_STORED_SQL_BYTES {
+        return Ok(sql);
+    }
+    let message = format!("{what} has {} bytes, and the limit is {MAX_STORED_SQL_BYTES}; shorten it", sql.len());
+    Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message))
+}
+
+/// SQL that [`tokenize`] reads as the same tokens. It keeps their lines and indentation.
 pub(super) fn to_sql<'a>(tokens: impl Iterator<Item = &'a TokenWithSpan>) -> String {
+    let is_name = |token: &Token| matches!(token, Token::Word(_) | Token::Placeholder(_));
     let mut sql = String::new();
-    let mut last_end = None;
+    let mut previous: Option<&TokenWithSpan> = None;
     for next in tokens {
-        if last_end.replace(next.span.end).is_some_and(|end| end != next.span.start) {
-            sql.push(' ');
+        match previous.replace(next) {
+            Some(last) if last.span.end.line < next.span.start.line => {
+                sql.push('\n');
+                sql.extend((1..next.span.start.column).map(|_| ' '));
+            }
+            Some(last) if last.span.end != next.span.start || is_name(&last.token) && is_name(&next.token) => {
+                sql.push(' ');
+            }
+            _ => {}
         }
         sql.push_str(&match &next.token {
-            Token::SingleQuotedString(text) => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''")),
-            Token::Word(word) if word.quote_style.is_some() => format!("\"{}\"", word.value.replace('"', "\"\"")),
+            Token::SingleQuotedString(text) => quote_text(text),
+            Token::Word(word) if word.quote_style.is_some() => in_quotes(&word.value),
             other => other.to_string(),
         });
     }
@@ -85,6 +105,28 @@ pub(super) fn to_sql<'a>(tokens: impl Iterator<Item = &'a TokenWithSpan>) -> Str
 /// Whether the token is this word, unquoted.
 pub(super) fn is_word(token: &Token, text: &str) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
+}
+
+/// Makes `#name` at the end of `tokens` one word, a temporary table's name, unless the `#` is an operator there.
+fn merge_sharp(tokens: &mut Vec<TokenWithSpan>) {
+    #[rustfmt::skip]
+    const BEFORE_NAME: &[&str] = &[
+        "all", "and", "between", "by", "case", "copy", "distinct", "else", "from", "having", "ilike", "in", "into",
+        "join", "like", "not", "on", "or", "qualify", "select", "table", "temp", "temporary", "then", "update",
+        "using", "when", "where",
+    ];
+    let [earlier @ .., before, sharp, name] = tokens.as_mut_slice() else { return };
+    let (Token::Sharp, Token::Word(word)) = (&sharp.token, &name.token) else { return };
+    let is_operator = match &before.token {
+        Token::Word(_) => !BEFORE_NAME.iter().any(|word| is_word(&before.token, word)),
+        Token::Number(..) => !earlier.last().is_some_and(|last| is_word(&last.token, "top")),
+        other => matches!(other, Token::SingleQuotedString(_) | Token::RParen | Token::RBracket),
+    };
+    if !is_operator && word.quote_style.is_none() && sharp.span.end == name.span.start {
+        sharp.token = Token::make_word(&format!("#{}", word.value), None);
+        sharp.span.end = name.span.end;
+        tokens.pop();
+    }
 }
 
 /// Replaces a phrase at the end of `tokens` by the one token that sqlparser understands.

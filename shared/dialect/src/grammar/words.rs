@@ -1,5 +1,6 @@
 //! Reading single words and names, including those that sqlparser has no keyword for.
 
+use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use mayfly_catalog::{Error, Result};
@@ -18,7 +19,10 @@ pub(super) trait Words {
     fn refuse(&self, context: &str, phrases: &[&str]) -> Result<()>;
     fn unexpected<T>(&self, wanted: &str) -> Result<T>;
     fn name(&mut self) -> Result<String>;
+    fn dotted_names(&mut self) -> Result<Vec<String>>;
     fn table_name(&mut self) -> Result<TableName>;
+    /// Steps over CASCADE or RESTRICT, and says whether it was CASCADE.
+    fn cascade(&mut self) -> bool;
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
     fn bracketed<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
     fn sees_bracket(&self) -> bool;
@@ -59,15 +63,21 @@ impl Words for Parser<'_> {
         }
     }
 
-    fn table_name(&mut self) -> Result<TableName> {
-        if self.peek_token_ref().token == Token::Sharp {
-            return Err(Error::unsupported("a temporary table"));
-        }
-        let mut parts = vec![self.name()?];
+    fn dotted_names(&mut self) -> Result<Vec<String>> {
+        let mark = if self.consume_token(&Token::Sharp) { "#" } else { "" };
+        let mut parts = vec![fold(&Ident::new(format!("{mark}{}", self.name()?)))];
         while self.consume_token(&Token::Period) {
             parts.push(self.name()?);
         }
-        TableName::from_parts(&parts)
+        Ok(parts)
+    }
+
+    fn table_name(&mut self) -> Result<TableName> {
+        TableName::from_parts(&self.dotted_names()?)
+    }
+
+    fn cascade(&mut self) -> bool {
+        !self.eat("RESTRICT") && self.eat("CASCADE")
     }
 
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {

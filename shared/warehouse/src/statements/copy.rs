@@ -2,21 +2,33 @@
 
 use std::sync::Arc;
 
-use mayfly_catalog::Result;
+use datafusion::common::DFSchema;
+use datafusion::physical_expr::expressions::col;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::projection::ProjectionExpr;
+use mayfly_catalog::{Column, Result};
 use mayfly_dialect::copy::Copy;
+use mayfly_dialect::{IntoSql, default_expression};
 use mayfly_sources::{Access, CopyExec};
 
 use super::{Action, Context};
 use crate::pipeline::{Destination, Pipeline, Source};
 
 pub(super) async fn copy(context: &mut Context<'_>, copy: &Copy) -> Result<Action> {
-    let table = context.table(&copy.table).await?.table;
+    let table = context.table(&copy.table).await?;
     let columns = &table.definition.columns;
-    let defaults = columns.iter().map(|column| mayfly_dialect::default_value(column, &context.engine.state));
-    let defaults = defaults.collect::<Result<_>>()?;
     let access =
         Access { local_files: context.warehouse.options.local_files, warehouse: context.warehouse.store().clone() };
-    let source = Source::Files(Arc::new(CopyExec::plan(copy, columns, defaults, 1, &access).await?));
+    let files = CopyExec::plan(copy, columns, 1, &access).await?;
+    let (fields, state) = (files.schema(), &context.engine.state);
+    let value = |column: &Column| {
+        let expr = match fields.column_with_name(&column.name) {
+            Some(_) => col(&column.name, &fields),
+            None => state.create_physical_expr(default_expression(column, state)?, &DFSchema::empty()),
+        };
+        Ok(ProjectionExpr::new(expr.sql()?, &column.name))
+    };
+    let source = Source::Files(Arc::new(files), columns.iter().map(value).collect::<Result<_>>()?);
     Ok(Action::Run(Pipeline {
         source,
         destination: Destination::Table { table, stamp: context.transaction.stamp(), verb: "COPY".into() },

@@ -1,25 +1,35 @@
-//! CREATE TABLE and CREATE TABLE AS.
+//! CREATE TABLE, CREATE TABLE AS and SELECT INTO.
 
 use std::sync::Arc;
 
-use mayfly_catalog::{Error, Object, Result, SqlState, Table, TableDefinition};
-use mayfly_dialect::{Query, TableLayout, TableName};
+use itertools::Itertools;
+use mayfly_catalog::{Object, Result, Table, TableDefinition};
+use mayfly_dialect::{Element, KeyRole, Named, Query, TableLayout, TableName};
 
-use super::{Action, Context};
+use super::{Action, Context, keys};
+use crate::names::already_exists;
 use crate::pipeline::{Destination, Pipeline};
+use crate::relations::Resolver;
 
 pub(super) async fn create(
     context: &mut Context<'_>,
     name: &TableName,
     if_not_exists: bool,
-    definition: &TableDefinition,
+    layout: &TableLayout,
 ) -> Result<Action> {
     if let Some(schema) = vacancy(context, name, if_not_exists).await? {
-        for column in &definition.columns {
-            // A default that cannot be stored is refused now, not at the first insert.
-            mayfly_dialect::default_value(column, &context.engine.state)?;
+        let mut parents = Vec::new();
+        for element in &layout.elements {
+            if let Element::Like { parent, .. } = element {
+                parents.push(definition_of(context, parent).await?);
+            }
         }
-        add_table(context, schema, name, definition.clone()).await?;
+        // A foreign key may reference this very table, and its primary key.
+        let mut table = Arc::unwrap_or_clone(add_table(context, schema, name, layout.definition(&parents)?).await?);
+        for key in layout.keys.iter().sorted_by_key(|key| matches!(key.role, KeyRole::Foreign(..))) {
+            keys::add(context, &mut table, key).await?;
+        }
+        context.transaction.put(Object::Table(Arc::new(table))).await?;
     }
     Ok(Action::Commit("CREATE TABLE"))
 }
@@ -35,7 +45,7 @@ pub(super) async fn create_as(
         return Ok(Action::Commit("CREATE TABLE AS"));
     };
     let (relations, state) = (context.relations(query).await?, &context.engine.state);
-    let definition = layout.definition(&mayfly_dialect::plan_query(query, &relations, state)?.columns)?;
+    let definition = layout.definition_for(&mayfly_dialect::plan_query(query, &relations, state)?.columns)?;
     // Planned again as an insert, so that each value is checked against the type that its column was given.
     let source = context.source(&mayfly_dialect::plan_insert(query, &[], &definition.columns, &relations, state)?)?;
     let table = add_table(context, schema, name, definition).await?;
@@ -43,24 +53,38 @@ pub(super) async fn create_as(
     Ok(Action::Run(Pipeline { source, destination }))
 }
 
-/// The schema for the new table, or `None` if the table exists and that is no error.
+/// The schema for the new table, or `None` if its name is taken and that is no error.
 async fn vacancy(context: &mut Context<'_>, name: &TableName, if_not_exists: bool) -> Result<Option<String>> {
-    let (schema, schema_name) = context.schema_for_new(name).await?;
-    match context.transaction.object(schema, &name.name).await? {
-        None => Ok(Some(schema_name)),
-        Some(_) if if_not_exists => Ok(None),
-        Some(_) => Err(Error::new(SqlState::DUPLICATE_TABLE, format!("relation \"{}\" already exists", name.name))),
+    match context.place_for_new(name).await? {
+        (schema, None) => Ok(Some(schema)),
+        _ if if_not_exists => Ok(None),
+        (_, Some(object)) => Err(already_exists(&object)),
     }
+}
+
+async fn definition_of(context: &mut Context<'_>, name: &TableName) -> Result<TableDefinition> {
+    let object = context.object(name).await?;
+    if let Object::Table(table) = &object {
+        return Ok(table.definition.clone());
+    }
+    let columns = match Resolver::without_rows(context.transaction, None).resolve(object).await? {
+        Named::View(view) => mayfly_dialect::view_columns(&view)?,
+        Named::Table(relation) => relation.columns,
+    };
+    Ok(TableDefinition { columns, ..TableDefinition::default() })
 }
 
 async fn add_table(
     context: &mut Context<'_>,
     schema: String,
     name: &TableName,
-    definition: TableDefinition,
+    mut definition: TableDefinition,
 ) -> Result<Arc<Table>> {
-    let table =
-        Arc::new(Table { id: context.transaction.new_id(&schema), schema, name: name.name.clone(), definition });
+    let id = context.transaction.new_id(&schema);
+    for identity in definition.columns.iter_mut().filter_map(|column| column.identity.as_mut()) {
+        identity.sequence = context.transaction.stamp().sequence_key(id);
+    }
+    let table = Arc::new(Table { id, schema, name: name.name.clone(), definition });
     context.transaction.put(Object::Table(table.clone())).await?;
     Ok(table)
 }

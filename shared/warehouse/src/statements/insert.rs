@@ -12,7 +12,7 @@ pub(super) async fn insert(
     columns: &[String],
     rows: &Query,
 ) -> Result<Action> {
-    let table = context.table(name).await?.table;
+    let table = context.table(name).await?;
     let relations = context.relations(rows).await?;
     let plan =
         mayfly_dialect::plan_insert(rows, columns, &table.definition.columns, &relations, &context.engine.state)?;

@@ -13,7 +13,7 @@ pub(super) async fn lock(context: &mut Context<'_>, names: &[TableName]) -> Resu
     let before = context.transaction.clone();
     let mut tables = BTreeSet::new();
     for name in names {
-        let table = context.table(name).await?.table;
+        let table = context.table(name).await?;
         tables.extend((!table.is_temporary()).then_some(table.id));
     }
     *context.transaction = before;

@@ -1,14 +1,21 @@
 //! One file for each kind of statement. Each looks up names and records its changes in the transaction; none commits.
 
+mod alter_table;
+mod analyze;
+mod append;
+mod comment;
 mod copy;
 mod create_table;
-mod drop_table;
+mod create_view;
+mod drop;
 mod explain;
 mod insert;
+mod keys;
 mod lock;
 mod schema;
 mod select;
 mod set;
+mod show_definition;
 
 use datafusion::logical_expr::LogicalPlan;
 use mayfly_catalog::{Error, Result, SqlState, SqlType, Transaction};
@@ -55,23 +62,28 @@ impl Action {
 
 pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) -> Result<Action> {
     match statement {
+        Statement::Alter(alter) => alter_table::alter(context, alter).await,
+        Statement::Analyze { table, columns } => analyze::analyze(context, table.as_ref(), columns).await,
+        Statement::Comment { subject, text } => comment::comment(context, subject, text.as_deref()).await,
         Statement::Control(_) => Err(Error::internal("BEGIN, COMMIT and ROLLBACK are not prepared")),
         Statement::Copy(copy) => copy::copy(context, copy).await,
         Statement::CreateSchema { name, if_not_exists } => schema::create(context, name, *if_not_exists).await,
-        Statement::CreateTable { name, if_not_exists, definition } => {
-            create_table::create(context, name, *if_not_exists, definition).await
+        Statement::CreateTable { name, if_not_exists, layout } => {
+            create_table::create(context, name, *if_not_exists, layout).await
         }
         Statement::CreateTableAs { name, if_not_exists, layout, query } => {
             create_table::create_as(context, name, *if_not_exists, layout, query).await
         }
+        Statement::CreateView(view) => create_view::create(context, view).await,
+        Statement::Drop { kind, names, if_exists, cascade } => drop::drop(context, *kind, names, *if_exists, *cascade).await,
         Statement::DropSchema { names, if_exists, cascade } => schema::drop(context, names, *if_exists, *cascade).await,
-        Statement::DropTable { names, if_exists } => drop_table::drop(context, names, *if_exists).await,
         Statement::Explain { statement, verbose } => Box::pin(explain::explain(context, statement, *verbose)).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
         Statement::Lock(names) => lock::lock(context, names).await,
         Statement::Query(query) => select::select(context, query).await,
         Statement::Set { name, value } => set::set(context.session, name, value.as_deref()),
         Statement::Show { name } => set::show(context.session, name),
+        Statement::ShowDefinition(kind, name) => show_definition::show(context, *kind, name).await,
     }
 }
 

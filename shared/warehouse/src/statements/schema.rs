@@ -1,9 +1,10 @@
 //! CREATE SCHEMA and DROP SCHEMA.
 
 use itertools::Itertools;
-use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_catalog::{Error, Result, SqlState, TEMP_SCHEMA};
 
 use super::{Action, Context};
+use crate::dependents::drop_all;
 use crate::names::no_schema;
 
 pub(super) async fn create(context: &mut Context<'_>, name: &str, if_not_exists: bool) -> Result<Action> {
@@ -27,21 +28,23 @@ pub(super) async fn drop(
 ) -> Result<Action> {
     let transaction = &mut *context.transaction;
     for name in names.iter().unique() {
+        if name == TEMP_SCHEMA {
+            return Err(Error::new(SqlState::RESERVED_NAME, format!("schema \"{name}\" lasts as long as the session")));
+        }
         let schema = match transaction.schema(name).await? {
             Some(schema) => schema,
             None if if_exists => continue,
             None => return Err(no_schema(name)),
         };
-        for object in transaction.members(schema).await? {
-            let table_name = object.name();
-            if !cascade {
-                let message = format!(
-                    "cannot drop schema \"{name}\", which holds table \"{table_name}\"; add CASCADE to drop its tables too"
-                );
-                return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
-            }
-            transaction.remove(&object).await?;
+        let members = transaction.members(schema).await?;
+        if let Some(member) = members.first().filter(|_| !cascade) {
+            let message = format!(
+                "cannot drop schema \"{name}\", which holds \"{}\"; add CASCADE to drop all that it holds",
+                member.name()
+            );
+            return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
         }
+        drop_all(transaction, members, cascade).await?;
         transaction.drop_schema(name, schema);
     }
     Ok(Action::Commit("DROP SCHEMA"))

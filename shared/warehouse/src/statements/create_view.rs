@@ -1,0 +1,105 @@
+//! CREATE VIEW.
+
+use std::sync::Arc;
+
+use mayfly_catalog::{Binding, Column, Error, Object, Result, SqlState, SqlType, TEMP_SCHEMA, View, ViewSource};
+use mayfly_dialect::{CreateView, Query, RelationKind, Relations, TableName, parse_view, view_shape};
+use uuid::Uuid;
+
+use super::{Action, Context};
+use crate::names::{already_exists, check_kind, no_schema};
+use crate::relations::Resolver;
+
+pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) -> Result<Action> {
+    let query = parse_view(&statement.sql)?;
+    let mut sources = Vec::new();
+    let mut reads_temporary = false;
+    for name in query.tables() {
+        if statement.late_binding {
+            reads_temporary |= check_late_name(context, &name).await? == TEMP_SCHEMA;
+        } else {
+            let object = context.object(&name).await?;
+            reads_temporary |= object.schema() == TEMP_SCHEMA;
+            sources.push((name, object));
+        }
+    }
+
+    let (schema, existing) = context.place_for_new(&statement.name.clone().of_new(reads_temporary)?).await?;
+    let replaced = match existing {
+        Some(Object::View(view)) if statement.or_replace => Some(view),
+        Some(object) if statement.or_replace => check_kind(&object, RelationKind::View).map(|()| None)?,
+        Some(object) => return Err(already_exists(&object)),
+        None => None,
+    };
+    let id = replaced.as_ref().map_or_else(|| context.transaction.new_id(&schema), |view| view.id);
+    let binding = match statement.late_binding {
+        true => None,
+        false => Some(bind(context, id, &query, &statement.columns, sources).await?),
+    };
+    let (name, sql, column_names) = (statement.name.name.clone(), statement.sql.clone(), statement.columns.clone());
+    let view = View { id, schema, name, sql, column_names, binding };
+    if let Some(old) = replaced {
+        check_replacement(context, &old, &view).await?;
+    }
+    context.transaction.put(Object::View(Arc::new(view))).await?;
+    Ok(Action::Commit("CREATE VIEW"))
+}
+
+/// A late-binding view must mean the same under any search path. Returns the name's schema.
+async fn check_late_name<'n>(context: &mut Context<'_>, name: &'n TableName) -> Result<&'n str> {
+    let Some(schema) = &name.schema else {
+        let message =
+            format!("a view WITH NO SCHEMA BINDING must give each relation's schema, and \"{name}\" has none");
+        return Err(Error::new(SqlState::INVALID_OBJECT_DEFINITION, message));
+    };
+    context.transaction.schema(schema).await?.ok_or_else(|| no_schema(schema))?;
+    Ok(schema)
+}
+
+async fn bind(
+    context: &mut Context<'_>,
+    id: Uuid,
+    query: &Query,
+    column_names: &[String],
+    objects: Vec<(TableName, Object)>,
+) -> Result<Binding> {
+    let mut resolver = Resolver::without_rows(context.transaction, Some(id));
+    let mut relations = Relations::new();
+    for (name, object) in &objects {
+        relations.insert(name.clone(), resolver.resolve(object.clone()).await?);
+    }
+    let mut shape = view_shape(query, column_names, &relations)?;
+    let sources = objects.into_iter().map(|(name, object)| {
+        let columns = shape.seen.remove(&name).unwrap_or_default();
+        ViewSource { schema: name.schema, name: name.name, id: object.id(), columns }
+    });
+    Ok(Binding { sources: sources.collect(), columns: shape.columns })
+}
+
+/// A bound view keeps its columns, and may gain more after them.
+async fn check_replacement(context: &mut Context<'_>, old: &View, new: &View) -> Result<()> {
+    let has_dependents = !context.transaction.dependents(old.id).await?.is_empty();
+    let refuse = |reason: String| {
+        let message =
+            format!("cannot replace view \"{}.{}\": {reason}; drop it and create it again", old.schema, old.name);
+        Err(Error::new(SqlState::INVALID_TABLE_DEFINITION, message))
+    };
+    let (old, new) = match (&old.binding, &new.binding) {
+        (Some(old), Some(new)) => (&old.columns, &new.columns),
+        (Some(_), None) | (None, Some(_)) if has_dependents => {
+            return refuse("other views depend on how it is bound".into());
+        }
+        _ => return Ok(()),
+    };
+    for (at, Column { name, sql_type, .. }) in old.iter().enumerate() {
+        let Some(column) = new.get(at).filter(|column| column.name == *name) else {
+            return refuse(format!("column \"{name}\" must stay, in the same place"));
+        };
+        // The length of a computed text follows from its constants, which a new query may well change.
+        let both_text = matches!((sql_type, column.sql_type), (SqlType::Varchar(_), SqlType::Varchar(_)));
+        if column.sql_type != *sql_type && (has_dependents || !both_text) {
+            return refuse(format!("column \"{name}\" would change from {sql_type} to {}", column.sql_type));
+        }
+    }
+    Ok(())
+}
