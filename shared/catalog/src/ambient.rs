@@ -7,14 +7,26 @@ use uuid::Uuid;
 
 /// In whole microseconds, as SQL prints it.
 pub(crate) fn now() -> DateTime<Utc> {
+    #[cfg(test)]
+    if let Some(now) = crate::simulation::world::now() {
+        return now;
+    }
     Utc::now().trunc_subsecs(6)
 }
 
 pub(crate) fn random() -> u64 {
+    #[cfg(test)]
+    if let Some(number) = crate::simulation::world::random() {
+        return number;
+    }
     rand::random()
 }
 
 pub(crate) fn new_id() -> Uuid {
+    #[cfg(test)]
+    if let Some(number) = crate::simulation::world::random() {
+        return Uuid::from_u64_pair(0, number);
+    }
     Uuid::now_v7()
 }
 

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use crate::catalog::OBJECTS_AT_ONCE;
 use crate::entry::{Entries, EntryKey, Link, Value};
 use crate::reach::Reach;
-use crate::{Object, Catalog, DataFile, Error, Publication, Result, Snapshot, SqlState, sequence};
+use crate::{Catalog, DataFile, Error, Object, Publication, Result, Snapshot, SqlState, sequence};
 
 /// What the metadata refers to, and what is wrong with the metadata.
 pub struct Inventory {

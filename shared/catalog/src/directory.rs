@@ -11,7 +11,8 @@ use crate::catalog::OBJECTS_AT_ONCE;
 use crate::entry::{Entries, Entry, EntryKey, Link};
 use crate::{Catalog, Result, Stamp, encode};
 
-const LEAF_BYTES: usize = 24 << 10;
+/// The simulation needs splits.
+const LEAF_BYTES: usize = if cfg!(test) { 1 << 10 } else { 24 << 10 };
 const FOLDER: &str = "meta/directory";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

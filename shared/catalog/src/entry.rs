@@ -147,7 +147,7 @@ pub(crate) struct Entry {
 }
 
 /// A whole, immutable metadata object.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Link {
     pub key: String,
     pub span: Span,

@@ -11,10 +11,10 @@ use crate::entry::Link;
 use crate::manifest::Manifest;
 use crate::{Catalog, DataFile, Deletes, Result, Sketches, Stamp};
 
-/// Manifests of up to this many files are always merged, so that a small table has just one.
-const SMALL_MANIFEST_FILES: usize = 32;
+/// Manifests of up to this many files are always merged, so that a small table has just one. The simulation needs more.
+const SMALL_MANIFEST_FILES: usize = if cfg!(test) { 1 } else { 32 };
 /// No manifest has more files than this, which bounds the cost of a commit.
-const FULL_MANIFEST_FILES: usize = 2048;
+const FULL_MANIFEST_FILES: usize = if cfg!(test) { 4 } else { 2048 };
 
 /// Two that are equal have the same files, bitmaps and sketches.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

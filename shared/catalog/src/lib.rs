@@ -25,6 +25,8 @@ mod progress;
 mod publication;
 mod reach;
 mod sequence;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod span;
 mod stamp;

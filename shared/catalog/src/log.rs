@@ -23,8 +23,8 @@ use crate::entry::Link;
 use crate::head::{Head, Moment, State};
 use crate::{Catalog, Error, Result, Stamp, encode};
 
-/// A longer tail makes `head` larger; a shorter one is folded more often.
-const TAIL_COMMITS: usize = 16;
+/// A longer tail makes `head` larger; a shorter one is folded more often. The simulation needs many folds.
+const TAIL_COMMITS: usize = if cfg!(test) { 3 } else { 16 };
 const TAIL_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]

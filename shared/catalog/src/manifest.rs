@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Span;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
     pub key: String,
     /// The rows in each row group.

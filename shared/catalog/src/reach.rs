@@ -1,6 +1,6 @@
 //! The walk over everything that the kept history, the named snapshots and the publications refer to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -16,19 +16,19 @@ use crate::{DataFile, Error, Object, Publication, Result, Snapshot, TableId};
 #[derive(Default)]
 pub(crate) struct Reach {
     /// Segments, and the directories' roots.
-    pub keys: HashSet<String>,
-    pub leaves: HashSet<Link>,
+    pub keys: BTreeSet<String>,
+    pub leaves: BTreeSet<Link>,
     /// Each with a table that has it.
-    pub manifests: HashMap<Link, TableId>,
+    pub manifests: BTreeMap<Link, TableId>,
     /// The last name that each table or view had.
-    pub names: HashMap<TableId, (u64, String)>,
-    pub sequences: HashSet<String>,
+    pub names: BTreeMap<TableId, (u64, String)>,
+    pub sequences: BTreeSet<String>,
     pub publications: Vec<(TableId, Arc<Publication>)>,
     /// What could not be read. The walk goes on past it.
     pub problems: Vec<Error>,
-    roots: HashSet<Link>,
+    roots: BTreeSet<Link>,
     /// Named snapshots that have been seen, and those of them that are yet to be walked.
-    snapshots: HashSet<Link>,
+    snapshots: BTreeSet<Link>,
     pending: Vec<State>,
 }
 
@@ -68,11 +68,9 @@ impl Reach {
 
     /// Shows `visit` every file of every manifest, with a table that has it.
     pub async fn visit_files(&mut self, newest: &Snapshot, mut visit: impl FnMut(TableId, &Arc<DataFile>)) {
-        let mut manifests: Vec<_> = self.manifests.iter().map(|(link, table)| (link.clone(), *table)).collect();
-        manifests.sort_by(|a, b| a.0.key.cmp(&b.0.key));
         let catalog = newest.catalog();
         let read = |(link, table): (Link, TableId)| async move { (catalog.load::<Manifest>(&link).await, table) };
-        let mut manifests = stream::iter(manifests).map(read).buffered(OBJECTS_AT_ONCE);
+        let mut manifests = stream::iter(self.manifests.clone()).map(read).buffered(OBJECTS_AT_ONCE);
         while let Some((manifest, table)) = manifests.next().await {
             self.note(manifest).unwrap_or_default().iter().for_each(|file| visit(table, file));
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use bytes::Bytes;
-use object_store::aws::{AmazonS3, AmazonS3Builder, AwsCredential};
+use object_store::aws::{AmazonS3Builder, AwsCredential};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{
@@ -31,10 +31,14 @@ pub(super) struct Bucket {
 
 #[derive(Debug)]
 pub(super) struct Clients {
-    pub retrying: AmazonS3,
+    pub retrying: Arc<dyn Client>,
     /// For commits. If the client retried, a failed condition could be the answer to our own write.
-    single_try: AmazonS3,
+    pub single_try: Arc<dyn Client>,
 }
+
+pub(crate) trait Client: ObjectStore + PaginatedListStore {}
+
+impl<T: ObjectStore + PaginatedListStore> Client for T {}
 
 impl Bucket {
     /// `location` is `BUCKET/PREFIX`.
@@ -84,12 +88,12 @@ impl Bucket {
     }
 
     pub async fn create(&self, path: &Path, bytes: Bytes) -> object_store::Result<bool> {
-        put_if(&self.clients.retrying, path, bytes, PutMode::Create).await
+        put_if(&*self.clients.retrying, path, bytes, PutMode::Create).await
     }
 
     pub async fn swap(&self, path: &Path, expected: &Version, bytes: Bytes) -> object_store::Result<bool> {
         let mode = PutMode::Update(UpdateVersion { e_tag: Some(expected.0.clone()), version: None });
-        put_if(&self.clients.single_try, path, bytes, mode).await
+        put_if(&*self.clients.single_try, path, bytes, mode).await
     }
 }
 
@@ -130,7 +134,7 @@ impl Clients {
             builder.build().map_err(|cause| Error::new(SqlState::INVALID_PARAMETER_VALUE, cause.to_string()))
         };
         let single_try = builder.clone().with_retry(RetryConfig { max_retries: 0, ..Default::default() });
-        Ok(Self { retrying: build(builder)?, single_try: build(single_try)? })
+        Ok(Self { retrying: Arc::new(build(builder)?), single_try: Arc::new(build(single_try)?) })
     }
 }
 
@@ -164,7 +168,7 @@ impl CredentialProvider for SdkCredentials {
     }
 }
 
-async fn put_if(client: &AmazonS3, path: &Path, bytes: Bytes, mode: PutMode) -> object_store::Result<bool> {
+async fn put_if(client: &dyn Client, path: &Path, bytes: Bytes, mode: PutMode) -> object_store::Result<bool> {
     match client.put_opts(path, bytes.into(), mode.into()).await {
         Ok(_) => Ok(true),
         Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),

@@ -281,6 +281,13 @@ impl Store {
         Ok(())
     }
 
+    #[cfg(test)]
+    pub(crate) fn on_client(client: Arc<dyn bucket::Client>) -> Self {
+        let clients = Arc::new(bucket::Clients { retrying: client.clone(), single_try: client });
+        let backend = Backend::Bucket(Arc::new(Bucket { clients, root: Path::default() }));
+        Self { location: "s3://simulated".into(), backend, meter: Arc::default() }
+    }
+
     async fn open_in(location: &str, region: Option<&str>, meter: Arc<Meter>) -> Result<Self> {
         let (location, backend) = match location.split_once("://") {
             None => {
@@ -311,7 +318,7 @@ impl Store {
     fn objects(&self) -> &dyn ObjectStore {
         match &self.backend {
             Backend::Folder(folder) => &folder.objects,
-            Backend::Bucket(bucket) => &bucket.clients.retrying,
+            Backend::Bucket(bucket) => &*bucket.clients.retrying,
         }
     }
 

@@ -101,7 +101,9 @@ pub enum RelationKind {
 
 impl RelationKind {
     fn parse(parser: &mut Parser) -> Option<Self> {
-        [("TABLE", Self::Table), ("VIEW", Self::View)].into_iter().find_map(|(word, kind)| parser.eat(word).then_some(kind))
+        [("TABLE", Self::Table), ("VIEW", Self::View)]
+            .into_iter()
+            .find_map(|(word, kind)| parser.eat(word).then_some(kind))
     }
 }
 

@@ -75,7 +75,9 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
             create_table::create_as(context, name, *if_not_exists, layout, query).await
         }
         Statement::CreateView(view) => create_view::create(context, view).await,
-        Statement::Drop { kind, names, if_exists, cascade } => drop::drop(context, *kind, names, *if_exists, *cascade).await,
+        Statement::Drop { kind, names, if_exists, cascade } => {
+            drop::drop(context, *kind, names, *if_exists, *cascade).await
+        }
         Statement::DropSchema { names, if_exists, cascade } => schema::drop(context, names, *if_exists, *cascade).await,
         Statement::Explain { statement, verbose } => Box::pin(explain::explain(context, statement, *verbose)).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
