@@ -20,6 +20,8 @@ pub struct DataFile {
     pub columns: Vec<FileColumn>,
     /// The ids of the columns by which its rows are sorted.
     pub sorted_by: Vec<u32>,
+    /// Files that share this number were written as one sorted run, and so are in order among themselves.
+    pub run: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletes: Option<Deletes>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,6 +53,15 @@ impl DataFile {
     /// Deleted rows count too.
     pub fn rows(&self) -> u64 {
         self.row_groups.iter().copied().map(u64::from).sum()
+    }
+
+    pub fn live_rows(&self) -> u64 {
+        self.rows().saturating_sub(self.deletes.as_ref().map_or(0, |deletes| deletes.rows))
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> u64 {
+        self.tail.range().end
     }
 
     /// Where the table's column `column_id` stands among the file's columns.

@@ -41,7 +41,7 @@ pub use grammar::alter_table::{Alter, Alteration, Change, ColumnChange};
 pub use grammar::comment::Subject;
 pub use grammar::create_table::{Element, KeyClause, KeyRole, TableLayout};
 pub use grammar::view::{CreateView, parse_view, replace_tables};
-pub use grammar::{Control, Mention, Query, RelationKind, Statement, is_complete, parse, split_script};
+pub use grammar::{Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, split_script};
 pub use limits::{MAX_TABLE_KEYS, MAX_VIEW_DEPTH};
 pub use names::{DATABASE, MAX_NAME_BYTES, TableName};
 pub use quoting::{quote_name, quote_text};

@@ -85,6 +85,15 @@ impl Column {
         Some(Column { lanes, valid: None, kind: Kind::Integer { base: 0, step: 1, top } })
     }
 
+    /// Flags that are 0 in the rows listed, and 1 in all others.
+    pub fn flags_except(rows: usize, cleared: impl Iterator<Item = usize>) -> Column {
+        let mut lanes = Buffer::zeroed(Width::U8, rows);
+        let flags = lanes.lanes_mut::<u8>();
+        flags.fill(1);
+        cleared.for_each(|row| flags[row] = 0);
+        Column { lanes, valid: None, kind: Kind::Integer { base: 0, step: 1, top: 1 } }
+    }
+
     /// The values at `codes`, of a column without NULLs. `None` if a code is out of range.
     pub fn take(&self, set: InstructionSet, codes: &[u32]) -> Option<Column> {
         highest_code(set, codes, self.len())?;

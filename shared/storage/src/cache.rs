@@ -1,4 +1,5 @@
-//! Decoded column chunks, kept for later statements. Files never change, so an entry is never stale.
+//! Decoded column chunks, kept for later statements. Files never change and deleted rows stay in their chunks, so an
+//! entry is never stale.
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ impl ColumnCache {
         Self(Cache::with_weighter((bytes / TYPICAL_CHUNK_BYTES).clamp(1, 4096) as usize, bytes, Size))
     }
 
-    /// The chunk of the scan's column `column`.
+    /// The chunk of the file's column `column`.
     pub fn get(&self, group: &RowGroup, column: usize) -> Option<Arc<Decoded>> {
         self.0.get(&key(group, column))?
     }
@@ -54,7 +55,7 @@ impl ColumnCache {
 }
 
 fn key(group: &RowGroup, column: usize) -> Key {
-    (group.file.entry.key.clone(), group.number, group.positions[column])
+    (group.file.key.clone(), group.number, column)
 }
 
 #[derive(Clone)]

@@ -22,9 +22,11 @@ use serde::{Deserialize, Serialize};
 /// Counted in stored bytes; the decoded form is about three times that.
 const CACHE_BYTES: u64 = 32 << 20;
 
+/// Only what the file itself says. Its columns' ids and its deletes differ between tables and over time.
 #[derive(Debug)]
 pub(crate) struct OpenFile {
-    pub entry: Arc<DataFile>,
+    pub key: String,
+    tail_bytes: u64,
     pub index: Index,
     pub parquet: ArrowReaderMetadata,
 }
@@ -55,13 +57,13 @@ impl OpenFile {
             let options = ArrowReaderOptions::new().with_schema(Arc::new(transform_schema_to_view(&schema)));
             ArrowReaderMetadata::try_new(Arc::new(metadata), options)
         };
-        let parquet = parse().map_err(|cause| undecodable(store, entry, cause))?;
-        Ok(Self { entry: entry.clone(), index, parquet })
+        let parquet = parse().map_err(|cause| undecodable(store, &entry.key, cause))?;
+        Ok(Self { key: entry.key.clone(), tail_bytes: entry.tail.length, index, parquet })
     }
 }
 
-pub(crate) fn undecodable(store: &Store, entry: &DataFile, cause: impl std::fmt::Display) -> Error {
-    Error::new(SqlState::DATA_CORRUPTED, format!("{} cannot be decoded: {cause}", store.locate(&entry.key)))
+pub(crate) fn undecodable(store: &Store, key: &str, cause: impl std::fmt::Display) -> Error {
+    Error::new(SqlState::DATA_CORRUPTED, format!("{} cannot be decoded: {cause}", store.locate(key)))
 }
 
 #[derive(Clone)]
@@ -69,6 +71,6 @@ struct TailSize;
 
 impl Weighter<String, Arc<OpenFile>> for TailSize {
     fn weight(&self, _: &String, file: &Arc<OpenFile>) -> u64 {
-        file.entry.tail.length
+        file.tail_bytes
     }
 }

@@ -107,7 +107,7 @@ impl FileWriter {
     }
 
     /// The file's manifest entry and its content.
-    pub fn finish(mut self) -> Result<(DataFile, Bytes)> {
+    pub fn finish(mut self, run: u64) -> Result<(DataFile, Bytes)> {
         let tail_offset = self.parquet.bytes_written();
         let index = mayfly_catalog::encode(&self.index)?;
         self.parquet.write_all(&index).map_err(Error::internal)?;
@@ -129,6 +129,7 @@ impl FileWriter {
             columns: definition.columns.iter().enumerate().map(summarise).collect(),
             sorted_by: definition.sort_key.columns().to_vec(),
             row_groups: self.row_groups,
+            run,
             deletes: None,
             sketches: None,
         };

@@ -12,8 +12,10 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::scalar::ScalarValue;
 use mayfly_catalog::{Bounds, Column, DataFile, Table, Zone};
-use mayfly_dialect::Relation;
+use mayfly_dialect::{IntoDataFusion, Relation};
 
+use crate::initial::Zones;
+use crate::position;
 use crate::prune::Condition;
 use crate::scan::{Piece, Scan, ScanExec};
 
@@ -29,10 +31,20 @@ impl StoredTable {
     /// `name` is for EXPLAIN.
     pub fn relation(name: String, table: Arc<Table>, files: Vec<Arc<DataFile>>) -> Relation {
         let columns = table.definition.columns.clone();
-        let trailing_blanks =
-            columns.iter().map(|column| zones(&files, column).any(|zone| zone.trailing_blanks)).collect();
+        let has_blanks = |file: &DataFile, column: &Column| match file.position_of(column.id) {
+            Some(at) => file.columns[at].zone.trailing_blanks,
+            None => column.initial.as_ref().is_some_and(|text| text.ends_with(' ')),
+        };
+        let trailing_blanks = columns.iter().map(|column| files.iter().any(|file| has_blanks(file, column))).collect();
         let provider = Arc::new(Self { name, schema: mayfly_dialect::table_schema(&columns), table, files });
         Relation { columns, trailing_blanks, provider }
+    }
+
+    /// The same with one more column, of row positions. They number the files by their places in `files`.
+    pub fn relation_with_positions(table: &Table, files: Vec<Arc<DataFile>>) -> Relation {
+        let mut table = table.clone();
+        table.definition.columns.push(position::column());
+        Self::relation(table.full_name(), Arc::new(table), files)
     }
 }
 
@@ -63,11 +75,11 @@ impl TableProvider for StoredTable {
         let schema = Arc::new(self.schema.project(&projection)?);
 
         let condition = Condition::of(filters, all);
-        let may_match =
-            |file: &&Arc<DataFile>| condition.may_match(&|id| Some(&file.columns[file.position_of(id)?].zone));
-        let files: Vec<_> = self.files.iter().filter(may_match).cloned().collect();
+        let zones = Zones::new(&columns).df()?;
+        let may_match = |(file, _): &(&Arc<DataFile>, u32)| condition.may_match(&|id| zones.of_file(file, id));
+        let files: Vec<_> = self.files.iter().zip(0..).filter(may_match).map(Piece::whole).collect();
 
-        let statistics = estimate(&files, &columns, &schema);
+        let statistics = estimate(&files, &columns, &zones, &schema);
         let size = statistics.total_byte_size.get_value().copied().unwrap_or_default();
         let worth_splitting = size >= state.config_options().optimizer.repartition_file_min_size;
         let partitions = split(&files, if worth_splitting { state.config().target_partitions() } else { 1 });
@@ -84,21 +96,21 @@ impl TableProvider for StoredTable {
 }
 
 /// Deals the files' row groups into at most `most` runs of about the same number of rows. No run is empty, unless all are.
-fn split(files: &[Arc<DataFile>], most: usize) -> Vec<Vec<Piece>> {
-    let mut groups_left: usize = files.iter().map(|file| file.row_groups.len()).sum();
-    let total: u64 = files.iter().map(|file| file.rows()).sum();
+pub(crate) fn split(files: &[Piece], most: usize) -> Vec<Vec<Piece>> {
+    let mut groups_left: usize = files.iter().map(|whole| whole.row_groups.len()).sum();
+    let total: u64 = files.iter().map(|whole| whole.file.rows()).sum();
     let count = most.min(groups_left).max(1);
     let mut partitions: Vec<Vec<Piece>> = vec![Vec::new(); count];
     let (mut at, mut dealt) = (0, 0);
-    for file in files {
-        for (number, rows) in file.row_groups.iter().enumerate() {
+    for whole in files {
+        for (number, rows) in whole.file.row_groups.iter().enumerate() {
             let full = (dealt + u64::from(*rows) / 2) * count as u64 >= total * (at as u64 + 1);
             if at + 1 < count && !partitions[at].is_empty() && (full || groups_left < count - at) {
                 at += 1;
             }
             match partitions[at].last_mut() {
                 Some(piece) if number > 0 => piece.row_groups.end += 1,
-                _ => partitions[at].push(Piece { file: file.clone(), row_groups: number..number + 1 }),
+                _ => partitions[at].push(Piece { row_groups: number..number + 1, ..whole.clone() }),
             }
             (dealt, groups_left) = (dealt + u64::from(*rows), groups_left - 1);
         }
@@ -107,13 +119,19 @@ fn split(files: &[Arc<DataFile>], most: usize) -> Vec<Vec<Piece>> {
 }
 
 /// Every figure is marked inexact, so that it steers the plan and never stands in for a result.
-fn estimate(files: &[Arc<DataFile>], columns: &[Column], schema: &SchemaRef) -> Statistics {
+fn estimate(files: &[Piece], columns: &[Column], zones: &Zones, schema: &SchemaRef) -> Statistics {
     const STRING_VIEW_BYTES: usize = 16;
-    let rows = files.iter().map(|file| file.rows()).sum::<u64>() as usize;
+    let files = || files.iter().map(|whole| &*whole.file);
+    let rows = files().map(DataFile::live_rows).sum::<u64>() as usize;
     let describe = |(column, field): (&Column, &arrow::datatypes::FieldRef)| {
         let mut zone = Zone::default();
-        zones(files, column).for_each(|part| zone.include(part));
-        let stored = || files.iter().filter_map(|file| Some(file.columns[file.position_of(column.id)?].stored_bytes));
+        let mut nulls = 0;
+        for (file, part) in files().filter_map(|file| Some((file, zones.of_file(file, column.id)?))) {
+            zone.include(part);
+            let is_stored = file.position_of(column.id).is_some();
+            nulls += part.nulls * file.live_rows() / if is_stored { file.rows().max(1) } else { 1 };
+        }
+        let stored = || files().filter_map(|file| Some(file.columns[file.position_of(column.id)?].stored_bytes));
         let size = match field.data_type().primitive_width() {
             Some(width) => width * rows,
             None => STRING_VIEW_BYTES * rows + stored().sum::<u64>() as usize,
@@ -123,7 +141,7 @@ fn estimate(files: &[Arc<DataFile>], columns: &[Column], schema: &SchemaRef) -> 
             Bounds::Int(least, most) => (bound(least), bound(most)),
             _ => (Precision::Absent, Precision::Absent),
         };
-        let (null_count, byte_size) = (Precision::Inexact(zone.nulls as usize), Precision::Inexact(size));
+        let (null_count, byte_size) = (Precision::Inexact(nulls as usize), Precision::Inexact(size));
         ColumnStatistics { null_count, min_value, max_value, byte_size, ..ColumnStatistics::new_unknown() }
     };
     let column_statistics: Vec<_> = columns.iter().zip(schema.fields()).map(describe).collect();
@@ -133,10 +151,6 @@ fn estimate(files: &[Arc<DataFile>], columns: &[Column], schema: &SchemaRef) -> 
         total_byte_size: Precision::Inexact(size.max(rows)),
         column_statistics,
     }
-}
-
-fn zones<'a>(files: &'a [Arc<DataFile>], column: &'a Column) -> impl Iterator<Item = &'a Zone> {
-    files.iter().filter_map(|file| Some(&file.columns[file.position_of(column.id)?].zone))
 }
 
 fn scalar(value: i128, data_type: &DataType) -> Option<ScalarValue> {

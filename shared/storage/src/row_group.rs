@@ -1,18 +1,24 @@
 //! Reading the columns of one row group.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use bytes::{Buf, Bytes};
+use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use mayfly_catalog::{Error, Result, Store};
+use mayfly_dialect::IntoSql;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
+use roaring::RoaringBitmap;
 
 use crate::data_file::{Chunk, OpenFile, undecodable};
+use crate::position;
 
 /// A row group that has survived pruning. None of its data has been read yet.
 #[derive(Clone)]
@@ -20,50 +26,89 @@ pub(crate) struct RowGroup {
     pub store: Store,
     pub file: Arc<OpenFile>,
     pub number: usize,
-    /// For each of the scan's columns, its place among the file's.
-    pub positions: Arc<[usize]>,
+    /// Its rows among the file's.
+    pub range: Range<u32>,
+    /// The file's deleted rows, if some are in this row group.
+    pub deleted: Option<Arc<RoaringBitmap>>,
+    /// One for each of the scan's columns.
+    pub origins: Arc<[Origin]>,
+}
+
+/// Where the values of one of a scan's columns come from, in one file.
+pub(crate) enum Origin {
+    /// The file's column at this place.
+    Stored(usize),
+    Initial(ScalarValue),
+    /// Row positions, with this number for the file.
+    Position(u32),
 }
 
 impl RowGroup {
+    /// Deleted rows count.
     pub fn rows(&self) -> usize {
-        self.file.entry.row_groups[self.number] as usize
+        self.range.len()
     }
 
-    /// The zone and the place in the file of the scan's column `column`.
+    /// The places in the file of the columns that are read from it, in the scan's order.
+    pub fn stored(&self) -> impl Iterator<Item = usize> {
+        self.origins.iter().filter_map(|origin| match origin {
+            Origin::Stored(column) => Some(*column),
+            Origin::Initial(_) | Origin::Position(_) => None,
+        })
+    }
+
+    /// The zone and the range of the file's column `column`.
     pub fn chunk(&self, column: usize) -> &Chunk {
-        &self.file.index[self.number][self.positions[column]]
+        &self.file.index[self.number][column]
     }
 
-    /// The verified bytes of some of the scan's columns.
-    pub async fn read_chunks(&self, columns: impl IntoIterator<Item = usize>) -> Result<Vec<Bytes>> {
-        let spans: Vec<_> = columns.into_iter().map(|column| self.chunk(column).span).collect();
-        self.store.read_all(&self.file.entry.key, &spans).await
+    /// The verified bytes of some of the file's columns.
+    pub async fn read_chunks(&self, columns: &[usize]) -> Result<Vec<Bytes>> {
+        let spans: Vec<_> = columns.iter().map(|column| self.chunk(*column).span).collect();
+        self.store.read_all(&self.file.key, &spans).await
     }
 
-    /// Reads all of the scan's columns, and returns an iterator that decodes them to `schema`.
+    /// Reads all of the scan's columns, and returns an iterator that decodes the rows that are not deleted to `schema`.
     pub async fn read_batches(
         self,
         schema: SchemaRef,
         batch_rows: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let columns = 0..self.positions.len();
-        let offsets: Vec<_> = columns.clone().map(|column| self.chunk(column).span.offset).collect();
-        let chunks = Chunks(offsets.into_iter().zip(self.read_chunks(columns).await?).sorted().collect());
         // The reader gives columns in the file's order.
-        let wanted: Vec<usize> = self.positions.iter().copied().sorted().dedup().collect();
-        let order: Vec<usize> = self.positions.iter().map(|at| wanted.partition_point(|other| other < at)).collect();
+        let wanted: Vec<usize> = self.stored().sorted().dedup().collect();
+        let offsets = wanted.iter().map(|column| self.chunk(*column).span.offset);
+        let chunks = Chunks(offsets.zip(self.read_chunks(&wanted).await?).collect());
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, self.file.parquet.clone())
-            .with_projection(ProjectionMask::roots(self.file.parquet.parquet_schema(), wanted))
+            .with_projection(ProjectionMask::roots(self.file.parquet.parquet_schema(), wanted.clone()))
             .with_row_groups(vec![self.number])
             .with_batch_size(batch_rows)
             .build()
-            .map_err(|cause| undecodable(&self.store, &self.file.entry, cause))?;
-        Ok(reader.map(move |batch| {
-            let batch = batch.map_err(|cause| undecodable(&self.store, &self.file.entry, cause))?;
-            let arrays = order.iter().map(|at| batch.column(*at).clone()).collect();
-            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            RecordBatch::try_new_with_options(schema.clone(), arrays, &options).map_err(Error::internal)
-        }))
+            .map_err(|cause| undecodable(&self.store, &self.file.key, cause))?;
+        let mut rows = self.range.start..self.range.start;
+        let batches = reader.map(move |stored| {
+            let stored = stored.map_err(|cause| undecodable(&self.store, &self.file.key, cause))?;
+            rows = rows.end..rows.end + stored.num_rows() as u32;
+            let arrays = self.origins.iter().map(|origin| match origin {
+                Origin::Stored(column) => Ok(stored.column(wanted.partition_point(|at| at < column)).clone()),
+                Origin::Initial(value) => value.to_array_of_size(rows.len()).sql(),
+                Origin::Position(file) => {
+                    let positions = rows.clone().map(|row| position::of(*file, row));
+                    Ok(Arc::new(Int64Array::from_iter_values(positions)) as ArrayRef)
+                }
+            });
+            let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+            let batch = RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options);
+            self.without_deleted(batch.map_err(Error::internal)?, rows.clone())
+        });
+        Ok(batches.filter_ok(|batch| batch.num_rows() > 0))
+    }
+
+    fn without_deleted(&self, batch: RecordBatch, rows: Range<u32>) -> Result<RecordBatch> {
+        let Some(deleted) = &self.deleted else { return Ok(batch) };
+        let mut live = BooleanBufferBuilder::new(rows.len());
+        live.append_n(rows.len(), true);
+        deleted.range(rows.clone()).for_each(|row| live.set_bit((row - rows.start) as usize, false));
+        filter_record_batch(&batch, &BooleanArray::new(live.finish(), None)).map_err(Error::internal)
     }
 }
 

@@ -24,12 +24,16 @@ use mayfly_dialect::IntoDataFusion;
 use serde::{Deserialize, Serialize};
 
 use crate::data_file::OpenFile;
+use crate::deletes::deleted_rows;
+use crate::initial::{Zones, initial_value};
+use crate::position;
 use crate::prune::Condition;
-use crate::row_group::RowGroup;
+use crate::row_group::{Origin, RowGroup};
 
 /// What a statement's scans have covered, after pruning. Scans find it among the session's extensions.
 #[derive(Debug, Default)]
 pub struct ScanCounts {
+    /// Deleted rows count until VACUUM removes them, since they are read.
     pub rows: AtomicU64,
     /// The stored size of the columns used, whether they came from a file or from the cache.
     pub bytes: AtomicU64,
@@ -55,6 +59,8 @@ pub(crate) struct Scan {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Piece {
     pub file: Arc<DataFile>,
+    /// What stands for the file in its rows' positions.
+    pub number: u32,
     pub row_groups: Range<usize>,
 }
 
@@ -106,7 +112,8 @@ impl ScanExec {
         groups.map(|&rows| rows as usize).sum()
     }
 
-    /// The partition's row groups that their zone maps do not rule out. Each counts as scanned when it is taken.
+    /// The partition's row groups that have rows left, and that their zone maps do not rule out. Each counts as
+    /// scanned when it is taken.
     pub(crate) fn row_groups(
         &self,
         partition: usize,
@@ -117,10 +124,11 @@ impl ScanExec {
         let counts = config.get_extension::<ScanCounts>().unwrap_or_default();
         let progress = config.get_extension::<Progress>().unwrap_or_default();
         let (scan, ahead) = (self.scan.clone(), reads_ahead(&store));
+        let zones = Arc::new(Zones::new(&scan.columns)?);
         let opened = stream::iter(scan.partitions[partition].clone()).map(move |piece| {
-            let (scan, store, progress) = (scan.clone(), store.clone(), progress.clone());
+            let (scan, zones, store, progress) = (scan.clone(), zones.clone(), store.clone(), progress.clone());
             async move {
-                let groups = scan.open(&piece, store).await?;
+                let groups = scan.open(&piece, &zones, store).await?;
                 let share = scan.bytes_of(&piece) / piece.row_groups.len() as u64;
                 progress.advance(share * (piece.row_groups.len() - groups.len()) as u64);
                 Ok(stream::iter(groups).inspect(move |_| progress.advance(share)).map(Ok))
@@ -128,7 +136,7 @@ impl ScanExec {
         });
         let count = move |group: &RowGroup| {
             counts.rows.fetch_add(group.rows() as u64, Relaxed);
-            counts.bytes.fetch_add((0..group.positions.len()).map(|at| group.chunk(at).span.length).sum(), Relaxed);
+            counts.bytes.fetch_add(group.stored().map(|at| group.chunk(at).span.length).sum(), Relaxed);
         };
         Ok(opened.buffered(ahead).try_flatten().inspect_ok(count).boxed())
     }
@@ -147,25 +155,42 @@ impl Scan {
         mayfly_dialect::table_schema(&self.columns)
     }
 
-    async fn open(&self, piece: &Piece, store: Store) -> Result<Vec<RowGroup>> {
-        let file = OpenFile::open(&store, &piece.file).await?;
-        let position = |column: &Column| {
-            let missing = || Error::internal(format!("{} has no column {}", piece.file.key, column.name));
-            piece.file.position_of(column.id).ok_or_else(missing)
+    async fn open(&self, piece: &Piece, zones: &Zones, store: Store) -> Result<Vec<RowGroup>> {
+        let entry = &piece.file;
+        let (file, deleted) = futures::try_join!(OpenFile::open(&store, entry), deleted_rows(&store, entry))?;
+        let origin = |column: &Column| match entry.position_of(column.id) {
+            Some(at) => Ok(Origin::Stored(at)),
+            None if column.id == position::COLUMN_ID => Ok(Origin::Position(piece.number)),
+            None => initial_value(column).map(Origin::Initial),
         };
-        let positions: Arc<[usize]> = self.columns.iter().map(position).try_collect()?;
-        let may_match = |number: &usize| {
-            self.condition.may_match(&|id| Some(&file.index[*number][piece.file.position_of(id)?].zone))
+        let origins: Arc<[Origin]> = self.columns.iter().map(origin).try_collect()?;
+        let group = |number: usize| {
+            let zone = |id| entry.position_of(id).map(|at| &file.index[number][at].zone).or(zones.of_initial(id));
+            let first = entry.row_groups[..number].iter().sum();
+            let range = first..first + entry.row_groups[number];
+            let gone = deleted.as_ref().map_or(0, |deleted| deleted.range_cardinality(range.clone()));
+            (gone < range.len() as u64 && self.condition.may_match(&zone)).then(|| RowGroup {
+                store: store.clone(),
+                file: file.clone(),
+                number,
+                range,
+                deleted: deleted.clone().filter(|_| gone > 0),
+                origins: origins.clone(),
+            })
         };
-        let group =
-            |number| RowGroup { store: store.clone(), file: file.clone(), number, positions: positions.clone() };
-        Ok(piece.row_groups.clone().filter(may_match).map(group).collect())
+        Ok(piece.row_groups.clone().filter_map(group).collect())
     }
 
-    fn bytes_of(&self, Piece { file, row_groups }: &Piece) -> u64 {
+    fn bytes_of(&self, Piece { file, row_groups, .. }: &Piece) -> u64 {
         let stored =
             self.columns.iter().filter_map(|column| Some(file.columns[file.position_of(column.id)?].stored_bytes));
         stored.sum::<u64>() * row_groups.len() as u64 / file.row_groups.len() as u64
+    }
+}
+
+impl Piece {
+    pub fn whole((file, number): (&Arc<DataFile>, u32)) -> Self {
+        Self { file: file.clone(), number, row_groups: 0..file.row_groups.len() }
     }
 }
 

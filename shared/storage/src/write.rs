@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BinaryArray, RecordBatch};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -21,6 +21,7 @@ use datafusion::physical_plan::{
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use mayfly_catalog::{DataFile, Error, Result, Stamp, Store, Table};
 use mayfly_dialect::{IntoDataFusion, IntoSql, size_of_rows};
+use uuid::Uuid;
 
 use crate::encoding::{ROW_GROUP_BYTES, ROW_GROUP_ROWS};
 use crate::file_writer::{Encoder, FileWriter};
@@ -32,6 +33,8 @@ use crate::scan::store_of;
 pub struct WriteExec {
     table: Arc<Table>,
     stamp: Stamp,
+    /// The run of group 0, if the rows are in groups.
+    first_run: Option<u64>,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
 }
@@ -46,41 +49,35 @@ impl WriteExec {
     /// merged, so that the files' ranges do not overlap; otherwise each partition is a sorted run of its own.
     pub fn plan(table: Arc<Table>, stamp: Stamp, rows: Arc<dyn ExecutionPlan>, one_run: bool) -> Self {
         let mut rows = IdentityExec::over(rows, &table.definition.columns);
-        let (definition, schema) = (&table.definition, rows.schema());
-        let positions = definition
-            .sort_key
-            .columns()
-            .iter()
-            .flat_map(|id| definition.columns.iter().position(|column| column.id == *id));
-        let ascending = SortOptions { descending: false, nulls_first: false };
-        let key =
-            positions.map(|at| PhysicalSortExpr::new(Arc::new(Column::new(schema.field(at).name(), at)), ascending));
-        if let Some(order) = LexOrdering::new(key) {
-            rows = Arc::new(SortExec::new(order.clone(), rows).with_preserve_partitioning(true));
-            if one_run && rows.output_partitioning().partition_count() > 1 {
-                rows = Arc::new(SortPreservingMergeExec::new(order, rows));
-            }
+        if let Some(order) = ascending(&key_places(&table), &rows.schema()) {
+            rows = sorted(rows, order, one_run);
         }
-        Self::new(table, stamp, rows)
+        Self::new(table, stamp, None, rows)
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        mayfly_catalog::encode(&(&self.table, self.stamp)).map(Vec::from)
+        mayfly_catalog::encode(&(&self.table, self.stamp, self.first_run)).map(Vec::from)
     }
 
     pub fn decode(bytes: &[u8], input: Arc<dyn ExecutionPlan>) -> Result<Self> {
-        let (table, stamp) = mayfly_catalog::decode(bytes)?;
-        Ok(Self::new(table, stamp, input))
+        let (table, stamp, first_run) = mayfly_catalog::decode(bytes)?;
+        Ok(Self::new(table, stamp, first_run, input))
     }
 
-    fn new(table: Arc<Table>, stamp: Stamp, input: Arc<dyn ExecutionPlan>) -> Self {
+    /// Writes rows that have one more column, with the number of their group. They come in the order of that and of the
+    /// sort key, and the partitions do not overlap. Each group becomes one run.
+    pub(crate) fn in_groups(table: Arc<Table>, stamp: Stamp, rows: Arc<dyn ExecutionPlan>) -> Self {
+        Self::new(table, stamp, Some(new_run()), rows)
+    }
+
+    fn new(table: Arc<Table>, stamp: Stamp, first_run: Option<u64>, input: Arc<dyn ExecutionPlan>) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(Arc::new(Schema::new(vec![Field::new("file", DataType::Binary, false)]))),
             Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Self { table, stamp, input, properties: Arc::new(properties) }
+        Self { table, stamp, first_run, input, properties: Arc::new(properties) }
     }
 }
 
@@ -107,7 +104,7 @@ impl ExecutionPlan for WriteExec {
         self: Arc<Self>,
         mut inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(self.table.clone(), self.stamp, inputs.swap_remove(0))))
+        Ok(Arc::new(Self::new(self.table.clone(), self.stamp, self.first_run, inputs.swap_remove(0))))
     }
 
     fn apply_expressions(
@@ -125,50 +122,82 @@ impl ExecutionPlan for WriteExec {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let encoders = (cores / self.properties.partitioning.partition_count()).clamp(1, 8);
         let (store, table, schema) = (store_of(&context).df()?, self.table.clone(), self.schema());
-        let (rows, stamp) = (self.input.execute(partition, context)?, self.stamp);
-        let written = async move { describe(write(rows, table, stamp, store, encoders).await?, schema) };
+        let (rows, stamp, first_run) = (self.input.execute(partition, context)?, self.stamp, self.first_run);
+        let written = async move { describe(write(rows, table, stamp, first_run, store, encoders).await?, schema) };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(written).map(IntoDataFusion::df))))
     }
+}
+
+/// The places of the sort key's columns among the table's.
+pub(crate) fn key_places(table: &Table) -> Vec<usize> {
+    let place = |id: &u32| table.definition.columns.iter().position(|column| column.id == *id);
+    table.definition.sort_key.columns().iter().filter_map(place).collect()
+}
+
+/// The order of a sort key, if there is one.
+pub(crate) fn ascending(places: &[usize], schema: &Schema) -> Option<LexOrdering> {
+    let options = SortOptions { descending: false, nulls_first: false };
+    let term = |at: &usize| PhysicalSortExpr::new(Arc::new(Column::new(schema.field(*at).name(), *at)), options);
+    LexOrdering::new(places.iter().map(term))
+}
+
+/// Sorts each partition and, with `one_run`, merges them.
+pub(crate) fn sorted(rows: Arc<dyn ExecutionPlan>, order: LexOrdering, one_run: bool) -> Arc<dyn ExecutionPlan> {
+    let merges = one_run && rows.output_partitioning().partition_count() > 1;
+    let rows = Arc::new(SortExec::new(order.clone(), rows).with_preserve_partitioning(true));
+    if merges { Arc::new(SortPreservingMergeExec::new(order, rows)) } else { rows }
+}
+
+/// It leaves room to count up from.
+fn new_run() -> u64 {
+    Uuid::new_v4().as_u64_pair().1 & u64::MAX >> 2
 }
 
 async fn write(
     rows: SendableRecordBatchStream,
     table: Arc<Table>,
     stamp: Stamp,
+    first_run: Option<u64>,
     store: Store,
     encoders: usize,
 ) -> Result<Vec<DataFile>> {
     let encoder = Arc::new(Encoder::new(table, stamp)?);
-    let encode = |batches: Vec<RecordBatch>| {
+    let encode = |(group, batches): (u64, Vec<RecordBatch>)| {
         let encoder = encoder.clone();
         // Not on the blocking pool: each of its many threads would keep the memory that it had used.
-        let task = SpawnedTask::spawn(async move { encoder.encode(&batches) });
+        let task = SpawnedTask::spawn(async move { encoder.encode(&batches).map(|encoded| (group, encoded)) });
         async { task.await.map_err(Error::internal)? }
     };
-    let mut encoded = std::pin::pin!(row_groups(rows).map_ok(encode).try_buffered(encoders));
+    let mut encoded = std::pin::pin!(row_groups(rows, first_run.is_some()).map_ok(encode).try_buffered(encoders));
     let (mut files, mut file) = (Vec::new(), encoder.new_file()?);
-    while let Some(group) = encoded.try_next().await? {
-        file.append(group)?;
-        if file.is_full() {
-            files.push(store_file(std::mem::replace(&mut file, encoder.new_file()?), &store).await?);
+    let first_run = first_run.unwrap_or_else(new_run);
+    let mut run = first_run;
+    while let Some((group, row_group)) = encoded.try_next().await? {
+        if file.is_full() || !file.is_empty() && run != first_run + group {
+            files.push(store_file(std::mem::replace(&mut file, encoder.new_file()?), run, &store).await?);
         }
+        run = first_run + group;
+        file.append(row_group)?;
     }
     if !file.is_empty() {
-        files.push(store_file(file, &store).await?);
+        files.push(store_file(file, run, &store).await?);
     }
     Ok(files)
 }
 
-async fn store_file(file: FileWriter, store: &Store) -> Result<DataFile> {
-    let (entry, content) = file.finish()?;
+async fn store_file(file: FileWriter, run: u64, store: &Store) -> Result<DataFile> {
+    let (entry, content) = file.finish(run)?;
     store.put(&entry.key, content).await?;
     Ok(entry)
 }
 
-/// Gathers batches into row groups.
-fn row_groups(rows: SendableRecordBatchStream) -> impl Stream<Item = Result<Vec<RecordBatch>>> + Send {
-    stream::try_unfold((rows.fuse(), None), |(mut input, mut rest): (_, Option<RecordBatch>)| async move {
-        let (mut group, mut rows, mut bytes) = (Vec::new(), 0, 0);
+/// Gathers batches into row groups. If the rows are `in_groups`, each row group is of one, and comes with its number.
+fn row_groups(
+    rows: SendableRecordBatchStream,
+    in_groups: bool,
+) -> impl Stream<Item = Result<(u64, Vec<RecordBatch>)>> + Send {
+    stream::try_unfold((rows.fuse(), None), move |(mut input, mut rest): (_, Option<RecordBatch>)| async move {
+        let (mut group, mut batches, mut rows, mut bytes) = (None, Vec::new(), 0, 0);
         while rows < ROW_GROUP_ROWS && bytes < ROW_GROUP_BYTES {
             let batch = match rest.take() {
                 Some(batch) => batch,
@@ -179,12 +208,22 @@ fn row_groups(rows: SendableRecordBatchStream) -> impl Stream<Item = Result<Vec<
             };
             let size = size_of_rows(&batch);
             let fitting = (ROW_GROUP_BYTES - bytes).div_ceil(size.div_ceil(batch.num_rows().max(1)).max(1));
-            let taken = batch.num_rows().min(ROW_GROUP_ROWS - rows).min(fitting);
+            let alike = match batch.columns().last().filter(|_| in_groups) {
+                Some(groups) => groups
+                    .as_primitive::<Int64Type>()
+                    .values()
+                    .partition_point(|own| *own == *group.get_or_insert(groups.as_primitive::<Int64Type>().value(0))),
+                None => batch.num_rows(),
+            };
+            let taken = alike.min(ROW_GROUP_ROWS - rows).min(fitting);
             rest = (taken < batch.num_rows()).then(|| batch.slice(taken, batch.num_rows() - taken));
             (rows, bytes) = (rows + taken, bytes + size * taken / batch.num_rows().max(1));
-            group.push(batch.slice(0, taken));
+            batches.push(batch.slice(0, taken));
+            if alike < batch.num_rows() {
+                break;
+            }
         }
-        Ok((rows > 0).then_some((group, (input, rest))))
+        Ok((rows > 0).then_some(((group.unwrap_or(0) as u64, batches), (input, rest))))
     })
 }
 

@@ -9,7 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use mayfly_catalog::{Error, Result};
 use mayfly_sources::CopyExec;
 use mayfly_stages::Nodes;
-use mayfly_storage::{FusedScanExec, IdentityExec, ScanExec, WriteExec};
+use mayfly_storage::{ChangeExec, FusedScanExec, IdentityExec, ScanExec, WriteExec};
 use serde::{Deserialize, Serialize};
 
 use crate::passthrough::{PassthroughExec, Purpose};
@@ -21,6 +21,7 @@ pub(crate) struct OwnNodes;
 
 #[derive(Serialize, Deserialize)]
 enum Encoded {
+    Change(Bytes),
     Copy(Bytes),
     /// Its input says all that there is to say.
     FusedScan,
@@ -38,6 +39,7 @@ pub(crate) fn scan_of(node: &Plan) -> Option<&ScanExec> {
 impl Nodes for OwnNodes {
     fn owns(&self, node: &Plan) -> bool {
         scan_of(node).is_some()
+            || node.is::<ChangeExec>()
             || node.is::<CopyExec>()
             || node.is::<FusedScanExec>()
             || node.is::<IdentityExec>()
@@ -48,6 +50,8 @@ impl Nodes for OwnNodes {
     fn encode(&self, node: &Plan) -> Result<Vec<u8>> {
         let encoded = if let Some(copy) = node.downcast_ref::<CopyExec>() {
             Encoded::Copy(copy.encode()?.into())
+        } else if let Some(change) = node.downcast_ref::<ChangeExec>() {
+            Encoded::Change(change.encode()?.into())
         } else if let Some(scan) = node.downcast_ref::<ScanExec>() {
             Encoded::Scan(scan.encode()?.into())
         } else if node.is::<FusedScanExec>() {
@@ -66,6 +70,7 @@ impl Nodes for OwnNodes {
 
     fn decode(&self, bytes: &[u8], inputs: &[Plan], _context: &TaskContext) -> Result<Plan> {
         Ok(match mayfly_catalog::decode(bytes)? {
+            Encoded::Change(bytes) => Arc::new(ChangeExec::decode(&bytes, inputs[0].clone())?),
             Encoded::Copy(bytes) => Arc::new(CopyExec::decode(&bytes)?),
             Encoded::FusedScan => FusedScanExec::over(inputs[0].clone()),
             Encoded::Identity(bytes) => Arc::new(IdentityExec::decode(&bytes, inputs[0].clone())?),

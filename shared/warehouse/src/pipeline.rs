@@ -8,11 +8,11 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::TryStreamExt;
-use mayfly_catalog::{Changes, Error, Result, SqlState, Stamp, Table};
+use mayfly_catalog::{Changes, DataFile, Error, Result, SqlState, Stamp, Table, TableId};
 use mayfly_dialect::{IntoSql, ResultColumn};
 use mayfly_sources::CopyExec;
 use mayfly_stages::{Cut, Job, MAX_TASKS_PER_STAGE, Nodes};
-use mayfly_storage::{WriteExec, written_files};
+use mayfly_storage::{Change, ChangeExec, Edits, Rewrite, WriteExec, written_files};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Engine, Layout};
@@ -37,6 +37,8 @@ pub(crate) enum Source {
     Query(Box<LogicalPlan>),
     /// With the expression over the files' fields for each of the table's columns.
     Files(Arc<CopyExec>, Vec<ProjectionExpr>),
+    /// It writes its files itself.
+    Rewrite(Rewrite),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,6 +49,17 @@ pub(crate) enum Destination {
         table: Arc<Table>,
         stamp: Stamp,
         verb: String,
+    },
+    /// The rows say what to delete and what to write. Their positions number `files`.
+    Change {
+        change: Change,
+        files: Vec<Arc<DataFile>>,
+        verb: String,
+    },
+    /// The files written take the place of `old`.
+    Replace {
+        table: TableId,
+        old: Vec<Arc<DataFile>>,
     },
 }
 
@@ -118,9 +131,11 @@ impl Pipeline {
                 let files = files.with_partitions(if split { state.config().target_partitions() } else { 1 });
                 Arc::new(ProjectionExec::try_new(columns.clone(), Arc::new(files)).sql()?)
             }
+            Source::Rewrite(rewrite) => rewrite.plan(state.task_ctx(), staged).await.sql()?,
         };
         Ok(match &self.destination {
-            Destination::Client(_) => rows,
+            Destination::Client(_) | Destination::Replace { .. } => rows,
+            Destination::Change { change, .. } => Arc::new(ChangeExec::plan(change.clone(), rows, staged)?),
             Destination::Table { table, stamp, .. } => Arc::new(WriteExec::plan(table.clone(), *stamp, rows, !staged)),
         })
     }
@@ -161,6 +176,27 @@ impl Destination {
                     changes.append(table.id, files);
                 }
                 (format!("{verb} {count}"), Vec::new())
+            }
+            Self::Change { change, files, verb } => {
+                let mut edits = Edits::new(change.is_strict);
+                let gather = async {
+                    while let Some(batch) = batches.try_next().await.sql()? {
+                        edits.include(&batch)?;
+                    }
+                    Ok(())
+                };
+                warehouse.machine.watch(gather).await?;
+                count = edits.record(warehouse.store(), change, files, changes).await?;
+                (format!("{verb} {count}"), Vec::new())
+            }
+            Self::Replace { table, old } => {
+                let written: Vec<_> = warehouse.machine.watch(async { batches.try_collect().await.sql() }).await?;
+                let new = written.iter().map(written_files).collect::<Result<Vec<_>>>()?.concat();
+                if new.iter().map(DataFile::rows).sum::<u64>() != old.iter().map(|file| file.live_rows()).sum::<u64>() {
+                    return Err(Error::internal("a rewrite has changed the number of rows, and is not committed"));
+                }
+                changes.rewrite(*table, old, new);
+                ("VACUUM".into(), Vec::new())
             }
         };
         Ok(Summary { tag, columns, stats: engine.scanned() })

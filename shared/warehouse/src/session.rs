@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Session {
     /// Tasks in each stage; `None` leaves it to the planner.
     pub(crate) fanout: Option<usize>,
+    pub(crate) error_on_nondeterministic_update: bool,
     pub(crate) fused_scan: bool,
     pub(crate) result_cache: bool,
     /// The schemas in which a table's bare name is looked up.
@@ -44,6 +45,7 @@ impl Default for Session {
     fn default() -> Self {
         Self {
             fanout: None,
+            error_on_nondeterministic_update: false,
             fused_scan: true,
             result_cache: true,
             search_path: vec!["$user".into(), "public".into()],

@@ -13,6 +13,7 @@ pub(crate) mod tokens;
 mod transaction;
 pub(crate) mod type_names;
 pub(crate) mod view;
+mod vacuum;
 mod words;
 
 use datafusion::sql::sqlparser::ast;
@@ -24,6 +25,7 @@ pub use query::{Mention, Query};
 use redshift::Redshift;
 pub use script::{is_complete, split_script};
 pub use transaction::Control;
+pub use vacuum::{Vacuum, VacuumMode};
 use words::Words;
 
 use crate::limits::MAX_BRACKETS;
@@ -81,6 +83,8 @@ pub enum Statement {
         source: Query,
     },
     Copy(copy::Copy),
+    Truncate(Vec<TableName>),
+    Vacuum(Vacuum),
     Control(Control),
     Lock(Vec<TableName>),
     /// The value is `None` for DEFAULT and RESET; the items of a list are joined by ", ".
@@ -112,8 +116,8 @@ impl RelationKind {
 const REFUSED: &[&str] = &[
     "ATTACH", "CALL", "CANCEL", "CLOSE", "DEALLOCATE",
     "DECLARE", "DELETE", "DESC", "DESCRIBE", "DETACH", "EXECUTE", "FETCH", "GRANT", "MERGE", "PREPARE",
-    "REFRESH MATERIALIZED VIEW", "RELEASE", "REVOKE", "SAVEPOINT", "TRUNCATE",
-    "UNLOAD", "UPDATE", "USE", "VACUUM",
+    "REFRESH MATERIALIZED VIEW", "RELEASE", "REVOKE", "SAVEPOINT",
+    "UNLOAD", "UPDATE", "USE",
 ];
 
 /// What CREATE, ALTER and DROP apply to in Redshift.
@@ -173,6 +177,10 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         insert(parser)
     } else if parser.eat("COPY") {
         copy::parse(parser).map(Statement::Copy)
+    } else if parser.eat("TRUNCATE") {
+        vacuum::truncate(parser)
+    } else if parser.eat("VACUUM") {
+        vacuum::vacuum(parser)
     } else if parser.eat("SET") {
         set(parser)
     } else if parser.eat("RESET") {

@@ -73,6 +73,11 @@ impl Compiled {
         Some(self.steps.and(self.integer(id)?, self.value(id).valid))
     }
 
+    /// The flag for the rows that the input's mask leaves in.
+    pub fn present(&mut self, input: &RowGroup) -> Option<Integer> {
+        input.mask.map_or(Some(Integer::TRUE), |mask| self.read(input.columns[mask], mask, Op::Load, &[])?.integer())
+    }
+
     fn compile(&mut self, expr: &Expr, input: &RowGroup) -> Option<Value> {
         match *expr {
             Expr::Column(column) => self.read(input.columns[column], column, Op::Load, &[]),

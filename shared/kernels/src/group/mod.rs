@@ -30,6 +30,8 @@ const MAX_ROWS: usize = 1 << 24;
 /// The columns and tables that a program's expressions name by number.
 pub struct RowGroup<'a> {
     pub rows: usize,
+    /// A column of flags. Where it is 0, it is as if there were no row: nothing is added, and nothing fails.
+    pub mask: Option<usize>,
     pub columns: &'a [&'a Column],
     pub tables: &'a [&'a Table],
 }
@@ -57,7 +59,9 @@ impl Aggregator {
     pub fn add(&mut self, input: &RowGroup) -> Result<Option<Drain>, Declined> {
         let mut compiled = Compiled::new(&self.program, input);
         let filter = self.program.filter.map_or(Some(Integer::TRUE), |id| compiled.truth(id)).ok_or(Declined)?;
-        if input.rows > MAX_ROWS || self.fails(&mut compiled, filter, input) {
+        let present = compiled.present(input).ok_or(Declined)?;
+        let filter = compiled.steps.and(filter, present);
+        if input.rows > MAX_ROWS || self.fails(&mut compiled, present, filter, input) {
             return Err(Declined);
         }
         if filter == Integer::FALSE {
@@ -98,10 +102,11 @@ impl Aggregator {
 
     /// Whether the filter fails in any row, or a key or measure in a row that the filter keeps. The ranges nearly
     /// always settle this; otherwise it takes a pass of its own, so that nothing has been added if one does.
-    fn fails(&self, compiled: &mut Compiled, filter: Integer, input: &RowGroup) -> bool {
+    fn fails(&self, compiled: &mut Compiled, present: Integer, filter: Integer, input: &RowGroup) -> bool {
         let outputs = self.program.keys.iter().copied().chain(self.program.measures.iter().map(|m| m.argument()));
         let outputs: Vec<Integer> = outputs.map(|id| compiled.value(id).fails).collect();
         let in_filter = self.program.filter.map_or(Integer::FALSE, |id| compiled.value(id).fails);
+        let in_filter = compiled.steps.and(in_filter, present);
         let in_outputs = compiled.steps.any(outputs);
         let in_outputs = compiled.steps.and(in_outputs, filter);
         let fails = compiled.steps.or(in_filter, in_outputs);

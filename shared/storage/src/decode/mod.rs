@@ -79,18 +79,18 @@ impl Decoder {
         Self { set, codes: Vec::new(), integers: Vec::new() }
     }
 
-    /// Decodes `bytes`, the chunk of the scan's column `column`.
+    /// Decodes `bytes`, the chunk of the file's column `column`.
     pub fn decode(&mut self, group: &RowGroup, column: usize, bytes: Bytes) -> Result<Decoded> {
-        let metadata = group.file.parquet.metadata().row_group(group.number).column(group.positions[column]);
+        let metadata = group.file.parquet.metadata().row_group(group.number).column(column);
         let chunks = Arc::new(Chunks(vec![(group.chunk(column).span.offset, bytes)]));
         let pages = SerializedPageReader::new(chunks, metadata, group.rows(), None).and_then(Iterator::collect);
-        let pages = pages.map_err(|cause| undecodable(&group.store, &group.file.entry, cause))?;
+        let pages = pages.map_err(|cause| undecodable(&group.store, &group.file.key, cause))?;
         let has_nulls = group.chunk(column).zone.nulls > 0;
         let decoded =
             self.split(pages, metadata, group.rows(), has_nulls).and_then(|pages| self.join(&pages, metadata));
         decoded.ok_or_else(|| {
             let cause = format!("a page of column {} is malformed", metadata.column_path());
-            undecodable(&group.store, &group.file.entry, cause)
+            undecodable(&group.store, &group.file.key, cause)
         })
     }
 

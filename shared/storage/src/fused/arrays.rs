@@ -9,7 +9,10 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int16Type, Int32Type, Int64Type,
     Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
 };
+use datafusion::scalar::ScalarValue;
 use mayfly_kernels::{Column, InstructionSet};
+
+use crate::decode::Decoded;
 
 /// How the kernels hold the values of a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +79,17 @@ pub fn to_column(set: InstructionSet, array: &dyn Array) -> Option<Column> {
         Class::String => return None,
     };
     Some(with_nulls_of(column, array))
+}
+
+/// A chunk that has `value` in every row.
+pub fn repeated(set: InstructionSet, value: &ScalarValue, rows: usize) -> Option<Decoded> {
+    let entries = value.to_array_of_size(usize::from(!value.is_null())).ok()?;
+    let codes = vec![0; rows * entries.len()];
+    let spread = |column: Column| if value.is_null() { column.with_nulls(&vec![false; rows]) } else { column };
+    Some(match class_of(entries.data_type())? {
+        Class::String => Decoded::Strings { codes: spread(Column::from_codes(set, &codes, entries.len())?), entries },
+        Class::Integer | Class::Float => Decoded::Numbers(spread(to_column(set, &entries)?.take(set, &codes)?)),
+    })
 }
 
 /// Spreads the values of `column` over the rows in which `array` is not NULL.

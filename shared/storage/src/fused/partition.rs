@@ -20,16 +20,16 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use mayfly_catalog::Error;
 use mayfly_dialect::IntoDataFusion;
-use mayfly_kernels::{Aggregator, Drain};
+use mayfly_kernels::{Aggregator, Column, Drain};
 
 use super::derived::Tables;
 use super::translate::Translation;
 use super::vocabulary::Vocabulary;
-use super::{FusedScanExec, FusedScans, Plan, states};
-use crate::ScanExec;
+use super::{FusedScanExec, FusedScans, Plan, arrays, states};
 use crate::decode::{Decoded, Decoder};
-use crate::row_group::RowGroup;
+use crate::row_group::{Origin, RowGroup};
 use crate::scan::{read_batches, reads_ahead, store_of};
+use crate::{ScanExec, position};
 
 /// A larger table of groups would save the final aggregate little: few keys come back that much later.
 const MAX_TABLE_BYTES: usize = 128 << 20;
@@ -98,7 +98,7 @@ struct Partition {
     declined: Vec<RowGroup>,
 }
 
-/// A row group's chunks: those in the cache, and the reading of the others.
+/// A row group's stored chunks: those in the cache, and the reading of the others.
 struct Fetch {
     group: RowGroup,
     cached: Vec<Option<Arc<Decoded>>>,
@@ -127,7 +127,7 @@ impl Partition {
             let group = fetch.group.clone();
             let fused = !self.has_given_up() && {
                 let chunks = self.decode(fetch).await.df()?;
-                self.add(&chunks, group.rows())?
+                self.add(&chunks, &group)?
             };
             if fused {
                 self.any_fused = true;
@@ -147,12 +147,12 @@ impl Partition {
         while self.fetching.len() < self.reads_ahead
             && let Some(group) = self.row_groups.try_next().await.df()?
         {
-            let cached: Vec<_> =
-                (0..group.positions.len()).map(|column| self.shared.cache.get(&group, column)).collect();
-            let missing: Vec<_> = (0..cached.len()).filter(|&column| cached[column].is_none()).collect();
+            let cached: Vec<_> = group.stored().map(|column| self.shared.cache.get(&group, column)).collect();
+            let missing = group.stored().zip(&cached).filter(|(_, chunk)| chunk.is_none());
+            let missing: Vec<_> = missing.map(|(column, _)| column).collect();
             let read = (!missing.is_empty() && !self.has_given_up()).then(|| {
                 let group = group.clone();
-                SpawnedTask::spawn(async move { group.read_chunks(missing).await })
+                SpawnedTask::spawn(async move { group.read_chunks(&missing).await })
             });
             self.fetching.push_back(Fetch { group, cached, read });
         }
@@ -161,18 +161,31 @@ impl Partition {
 
     async fn decode(&mut self, Fetch { group, mut cached, read }: Fetch) -> mayfly_catalog::Result<Vec<Arc<Decoded>>> {
         if let Some(read) = read {
-            let missing = cached.iter_mut().enumerate().filter(|(_, chunk)| chunk.is_none());
+            let missing = group.stored().zip(&mut cached).filter(|(_, chunk)| chunk.is_none());
             for ((column, chunk), bytes) in missing.zip(read.await.map_err(Error::internal)??) {
                 let decoded = Arc::new(self.decoder.decode(&group, column, bytes)?);
                 self.shared.cache.insert(&group, column, chunk.insert(decoded).clone(), &mut self.first_use_bytes);
             }
         }
-        Ok(cached.into_iter().flatten().collect())
+        let mut stored = cached.into_iter().flatten();
+        let chunks = group.origins.iter().map(|origin| match origin {
+            Origin::Stored(_) => stored.next(),
+            Origin::Initial(value) => arrays::repeated(self.shared.set, value, group.rows()).map(Arc::new),
+            Origin::Position(file) => {
+                let positions: Vec<_> = group.range.clone().map(|row| position::of(*file, row)).collect();
+                Some(Arc::new(Decoded::Numbers(Column::from_integers(self.shared.set, &positions))))
+            }
+        });
+        chunks.collect::<Option<_>>().ok_or_else(|| Error::internal("a column has no form that the kernels read"))
     }
 
     /// Offers a row group to the kernels, and returns whether they took it.
-    fn add(&mut self, chunks: &[Arc<Decoded>], rows: usize) -> Result<bool> {
-        let Some(columns) = chunks.iter().map(|chunk| chunk.column()).collect::<Option<Vec<_>>>() else {
+    fn add(&mut self, chunks: &[Arc<Decoded>], group: &RowGroup) -> Result<bool> {
+        let rows = group.rows();
+        let live = group.deleted.as_ref().map(|deleted| {
+            Column::flags_except(rows, deleted.range(group.range.clone()).map(|row| (row - group.range.start) as usize))
+        });
+        let Some(mut columns) = chunks.iter().map(|chunk| chunk.column()).collect::<Option<Vec<_>>>() else {
             return Ok(false);
         };
         let mut prepared = self.tables.prepare(chunks, rows).is_some();
@@ -181,7 +194,9 @@ impl Partition {
             self.tables.renumber(Vocabulary::sort)?;
             prepared = self.tables.prepare(chunks, rows).is_some();
         }
-        let input = mayfly_kernels::RowGroup { rows, columns: &columns, tables: &self.tables.current() };
+        columns.extend(&live);
+        let mask = live.is_some().then_some(chunks.len());
+        let input = mayfly_kernels::RowGroup { rows, mask, columns: &columns, tables: &self.tables.current() };
         let added = prepared.then(|| self.aggregator.add(&input).ok()).flatten();
         let fused = added.is_some();
         self.queue(added.flatten())?;

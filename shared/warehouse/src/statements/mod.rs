@@ -16,6 +16,8 @@ mod schema;
 mod select;
 mod set;
 mod show_definition;
+mod truncate;
+pub(crate) mod vacuum;
 
 use datafusion::logical_expr::LogicalPlan;
 use mayfly_catalog::{Error, Result, SqlState, SqlType, Transaction};
@@ -86,6 +88,8 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Set { name, value } => set::set(context.session, name, value.as_deref()),
         Statement::Show { name } => set::show(context.session, name),
         Statement::ShowDefinition(kind, name) => show_definition::show(context, *kind, name).await,
+        Statement::Truncate(names) => truncate::truncate(context, names).await,
+        Statement::Vacuum(statement) => vacuum::vacuum(context, statement).await,
     }
 }
 

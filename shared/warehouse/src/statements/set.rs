@@ -26,6 +26,11 @@ const SETTINGS: &[Setting] = &[
         set: |session, value| switch(value).map(|on| session.result_cache = on),
     },
     Setting {
+        name: "error_on_nondeterministic_update",
+        show: |session| on_or_off(session.error_on_nondeterministic_update),
+        set: |session, value| switch(value).map(|on| session.error_on_nondeterministic_update = on),
+    },
+    Setting {
         name: "fanout",
         show: |session| session.fanout.map_or("auto".into(), |tasks| tasks.to_string()),
         set: |session, value| fanout(value).map(|tasks| session.fanout = tasks),

@@ -1,0 +1,74 @@
+//! Delete bitmaps. A data file never changes: its manifest entry links to a Roaring bitmap of the rows that are gone,
+//! counted from 0 through all row groups. Each deletion writes the whole bitmap anew.
+
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use mayfly_catalog::{DataFile, Deletes, Error, Result, Span, SqlState, Stamp, Store, TableId};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use roaring::RoaringBitmap;
+
+use crate::data_file::undecodable;
+
+const CACHE_BYTES: u64 = 32 << 20;
+/// What an entry costs apart from its bitmap.
+const ENTRY_BYTES: usize = 256;
+
+/// Reads every byte of the file's bitmap, if it has one, past all caches.
+pub async fn verify_deletes(store: &Store, file: &DataFile) -> Result<()> {
+    let Some(deletes) = &file.deletes else { return Ok(()) };
+    let bytes = store.get(&deletes.key).await?;
+    if bytes.is_some_and(|bytes| bytes.len() as u64 != deletes.span.length) {
+        let message = format!("{} is damaged: its size is wrong", store.locate(&deletes.key));
+        return Err(Error::new(SqlState::DATA_CORRUPTED, message));
+    }
+    read(store, file, deletes).await.map(drop)
+}
+
+/// The file's deleted rows, if it has any.
+pub(crate) async fn deleted_rows(store: &Store, file: &DataFile) -> Result<Option<Arc<RoaringBitmap>>> {
+    // A bitmap's own key is never used twice, so an entry is never stale.
+    static READ: LazyLock<Cache<String, Arc<RoaringBitmap>, Size>> =
+        LazyLock::new(|| Cache::with_weighter(256, CACHE_BYTES, Size));
+    let Some(deletes) = &file.deletes else { return Ok(None) };
+    READ.get_or_insert_async(&deletes.key, async { read(store, file, deletes).await.map(Arc::new) }).await.map(Some)
+}
+
+pub(crate) async fn store_deletes(
+    store: &Store,
+    stamp: Stamp,
+    table: TableId,
+    mut rows: RoaringBitmap,
+) -> Result<Deletes> {
+    let bytes = to_bytes(&mut rows)?;
+    let deletes = Deletes { key: stamp.data_key(table, "deletes"), span: Span::of(0, &bytes), rows: rows.len() };
+    store.put(&deletes.key, bytes).await?;
+    Ok(deletes)
+}
+
+/// Roaring's portable form.
+pub(crate) fn to_bytes(rows: &mut RoaringBitmap) -> Result<Bytes> {
+    rows.optimize();
+    let mut bytes = Vec::with_capacity(rows.serialized_size());
+    rows.serialize_into(&mut bytes).map_err(Error::internal)?;
+    Ok(bytes.into())
+}
+
+async fn read(store: &Store, file: &DataFile, deletes: &Deletes) -> Result<RoaringBitmap> {
+    let bytes = store.read(&deletes.key, deletes.span).await?;
+    let rows = RoaringBitmap::deserialize_from(&bytes[..]).map_err(|cause| undecodable(store, &deletes.key, cause))?;
+    if rows.len() != deletes.rows || rows.max().is_some_and(|last| u64::from(last) >= file.rows()) {
+        return Err(undecodable(store, &deletes.key, "its rows are not those that the manifest counts"));
+    }
+    Ok(rows)
+}
+
+#[derive(Clone)]
+struct Size;
+
+impl Weighter<String, Arc<RoaringBitmap>> for Size {
+    fn weight(&self, _: &String, rows: &Arc<RoaringBitmap>) -> u64 {
+        (ENTRY_BYTES + rows.serialized_size()) as u64
+    }
+}

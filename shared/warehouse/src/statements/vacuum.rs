@@ -1,0 +1,100 @@
+//! VACUUM. It works in rounds, each of which rewrites some files of one table and is committed by itself.
+
+use std::sync::Arc;
+
+use mayfly_catalog::{DataFile, Error, Result, Table, TableId};
+use mayfly_dialect::{Vacuum, VacuumMode};
+use mayfly_storage::{Arrangement, Rewrite};
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Context};
+use crate::pipeline::{Destination, Pipeline, Source};
+
+/// About how much a round rewrites in one process, unless more than this must be sorted together.
+const ROUND_BYTES: u64 = 256 << 20;
+/// The same where workers share it.
+const FANNED_OUT_ROUND_BYTES: u64 = 16 << 30;
+/// New files may lie beside old ones so that there is more to merge, which these further rounds see to.
+const SPARE_ROUNDS: u64 = 4;
+
+/// Where a round has left off.
+#[derive(Serialize, Deserialize)]
+struct Cursor {
+    table: TableId,
+    /// Sorting goes on to its end, even once the table has passed the threshold.
+    sorts: bool,
+    rounds_left: u64,
+    /// The table's rows, if the round took all that there was to do.
+    finished_at: Option<u64>,
+}
+
+/// Whether upkeep should vacuum the table: over 5% of it is unsorted or deleted, or it has many small files.
+pub(crate) fn is_due(table: &Table, files: &[Arc<DataFile>]) -> Result<bool> {
+    Ok(Arrangement::of(table, files)?.is_due())
+}
+
+pub(super) async fn vacuum(context: &mut Context<'_>, statement: &Vacuum) -> Result<Action> {
+    context.outside_block("VACUUM")?;
+    let cursor: Option<Cursor> = context.cursor.map(serde_json::from_str).transpose().map_err(Error::internal)?;
+    let mut tables = match &statement.table {
+        Some(name) => vec![context.table(name).await?],
+        None => context.transaction.all_tables().await?,
+    };
+    tables.sort_by_key(|table| table.id);
+    tables.retain(|table| cursor.as_ref().is_none_or(|cursor| table.id >= cursor.table));
+    let is_shared = context.session.fanout.map_or(context.warehouse.options.auto_fanout, |tasks| tasks > 1);
+    let round_bytes = if is_shared { FANNED_OUT_ROUND_BYTES } else { ROUND_BYTES };
+    for table in tables {
+        let files = context.transaction.files_to_rewrite(table.id).await?;
+        let before = cursor.as_ref().filter(|cursor| cursor.table == table.id);
+        if let Some((groups, cursor)) = next_round(statement, &table, &files, before, round_bytes)? {
+            let cursor = serde_json::to_string(&cursor).map_err(Error::internal)?;
+            return Ok(Action::Round(context.rewrite(table, groups).await?, cursor));
+        }
+    }
+    Ok(Action::Commit("VACUUM"))
+}
+
+impl Context<'_> {
+    /// Writes each group of files anew as one sorted run, with the table's present columns and no deleted rows.
+    pub(crate) async fn rewrite(&mut self, table: Arc<Table>, groups: Vec<Vec<Arc<DataFile>>>) -> Result<Pipeline> {
+        // The new files must not be committed to a table that has been dropped or altered meanwhile.
+        self.transaction.object_by_id(table.id).await?;
+        Ok(Pipeline {
+            destination: Destination::Replace { table: table.id, old: groups.concat() },
+            source: Source::Rewrite(Rewrite { table, stamp: self.transaction.stamp(), groups }),
+        })
+    }
+}
+
+type Round = (Vec<Vec<Arc<DataFile>>>, Cursor);
+
+fn next_round(
+    Vacuum { mode, percent, .. }: &Vacuum,
+    table: &Table,
+    files: &[Arc<DataFile>],
+    before: Option<&Cursor>,
+    round_bytes: u64,
+) -> Result<Option<Round>> {
+    let bytes = |files: &[Arc<DataFile>]| files.iter().map(|file| file.bytes()).sum::<u64>();
+    let rows = files.iter().map(|file| file.live_rows()).sum();
+    let rounds_left = before.map_or(SPARE_ROUNDS + 2 * bytes(files) / round_bytes, |cursor| cursor.rounds_left);
+    // What others have written since is for the next VACUUM, or this one might never end.
+    if rounds_left == 0 || before.and_then(|cursor| cursor.finished_at).is_some_and(|then| then != rows) {
+        return Ok(None);
+    }
+    let arrangement = Arrangement::of(table, files)?;
+    let sorts = matches!(mode, VacuumMode::Full | VacuumMode::SortOnly)
+        && (before.is_some_and(|cursor| cursor.sorts) || arrangement.is_unsorted(*percent));
+    let mut groups = arrangement.groups(*mode, *percent, sorts, round_bytes);
+    let mut taken = 0;
+    let count = groups.iter().take_while(|group| {
+        let has_room = taken < round_bytes;
+        taken += bytes(group);
+        has_room
+    });
+    let count = count.count();
+    let finished_at = groups.split_off(count).is_empty().then_some(rows);
+    let cursor = Cursor { table: table.id, sorts, rounds_left: rounds_left - 1, finished_at };
+    Ok((count > 0).then_some((groups, cursor)))
+}
