@@ -30,6 +30,7 @@ mod types;
 mod values;
 
 pub use aggregates::Aggregate;
+pub use bind::change::{PlannedChange, Target, plan_change};
 pub use bind::insert::{Filling, default_expression, filling, plan_insert, plan_rewrite};
 pub use bind::view::{ViewQuery, ViewShape, in_view, view_columns, view_shape};
 pub use bind::{Named, Planned, Relation, Relations, plan_query};
@@ -38,10 +39,13 @@ pub use error::{IntoDataFusion, IntoSql};
 pub use functions::Arithmetic;
 pub use functions::keys::trimmed_operand;
 pub use grammar::alter_table::{Alter, Alteration, Change, ColumnChange};
+pub use grammar::change::{Dml, Verb};
 pub use grammar::comment::Subject;
 pub use grammar::create_table::{Element, KeyClause, KeyRole, TableLayout};
 pub use grammar::view::{CreateView, parse_view, replace_tables};
-pub use grammar::{Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, split_script};
+pub use grammar::{
+    Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, split_script,
+};
 pub use limits::{MAX_TABLE_KEYS, MAX_VIEW_DEPTH};
 pub use names::{DATABASE, MAX_NAME_BYTES, TableName};
 pub use quoting::{quote_name, quote_text};

@@ -1,4 +1,4 @@
-//! The operator that carries out DELETE, UPDATE and MERGE, given the rows that `plan_change` plans.
+//! The operator that carries out DELETE, UPDATE and MERGE, given the rows that [`mayfly_dialect::plan_change`] plans.
 //! Each partition writes its new rows as files, and notes the positions to delete.
 
 use std::fmt;

@@ -187,7 +187,7 @@ impl Binder<'_> {
         self.project(rows, vec![Field::new(label, value)], true)
     }
 
-    fn join(
+    pub(super) fn join(
         &mut self,
         left: Rows,
         mut right: Rows,

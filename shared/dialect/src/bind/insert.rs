@@ -42,24 +42,17 @@ pub fn plan_insert(
     state: &SessionState,
 ) -> Result<LogicalPlan> {
     let filled = filled_columns(columns, target)?;
-    let check_width = |width: usize| match width {
-        _ if width > filled.len() => Err(syntax(format!("INSERT has {width} values for {} columns", filled.len()))),
-        _ if width < columns.len() => {
-            Err(syntax(format!("INSERT names {} columns but has {width} values", columns.len())))
-        }
-        _ => Ok(()),
-    };
     let mut binder = Binder::new(relations, Some(state));
     let source = source.tree.as_deref().map(|query| (query, bare_values(query)));
     let rows = match source {
         None => one_row(),
         Some((_, Some(values))) => {
-            values.rows.first().map_or(Ok(()), |row| check_width(row.content.len()))?;
+            values.rows.first().map_or(Ok(()), |row| check_width(row.content.len(), columns, &filled))?;
             binder.inserted_values(values, &filled)?
         }
         Some((query, None)) => binder.query(query, None)?,
     };
-    check_width(rows.fields.len())?;
+    check_width(rows.fields.len(), columns, &filled)?;
     let exprs = target.iter().map(|column| {
         let value = match filled.iter().zip(&rows.fields).find(|(filled, _)| filled.id == column.id) {
             Some((_, field)) if matches!(source, Some((_, Some(_)))) => field.value.clone(),
@@ -125,12 +118,10 @@ impl Binder<'_> {
     fn inserted_values(&mut self, values: &ast::Values, filled: &[&Column]) -> Result<Rows> {
         let mut defaults = HashMap::new();
         let columns = self.cells(values, |binder, index, cell| match cell {
-            ast::Expr::Identifier(word) if word.quote_style.is_none() && fold(word) == "default" => {
-                match defaults.get(&index) {
-                    Some(default) => Ok(Typed::clone(default)),
-                    None => Ok(defaults.entry(index).or_insert(binder.default_of(filled[index])?).clone()),
-                }
-            }
+            _ if is_default(cell) => match defaults.get(&index) {
+                Some(default) => Ok(Typed::clone(default)),
+                None => Ok(defaults.entry(index).or_insert(binder.default_of(filled[index])?).clone()),
+            },
             _ => {
                 let value = binder.plain_expr(cell, &Scope::default(), "VALUES")?;
                 binder.stored(value, filled[index])
@@ -151,7 +142,19 @@ impl Binder<'_> {
     }
 }
 
-fn filled_columns<'t>(names: &[String], target: &'t [Column]) -> Result<Vec<&'t Column>> {
+pub(super) fn is_default(value: &ast::Expr) -> bool {
+    matches!(value, ast::Expr::Identifier(word) if word.quote_style.is_none() && fold(word) == "default")
+}
+
+pub(super) fn check_width(width: usize, names: &[String], filled: &[&Column]) -> Result<()> {
+    match width {
+        _ if width > filled.len() => Err(syntax(format!("INSERT has {width} values for {} columns", filled.len()))),
+        _ if width < names.len() => Err(syntax(format!("INSERT names {} columns but has {width} values", names.len()))),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn filled_columns<'t>(names: &[String], target: &'t [Column]) -> Result<Vec<&'t Column>> {
     if let Some(name) = names.iter().duplicates().next() {
         return Err(Error::new(SqlState::DUPLICATE_COLUMN, format!("column \"{name}\" is specified more than once")));
     }

@@ -5,6 +5,7 @@
 //! Whatever syntax it does not know, it refuses.
 
 mod call;
+pub(crate) mod change;
 mod correlation;
 mod cost;
 mod expr;
@@ -14,6 +15,7 @@ pub(crate) mod insert;
 mod labels;
 mod literal;
 mod query;
+mod repeated_target;
 mod scope;
 mod select;
 mod set_operation;

@@ -124,7 +124,7 @@ impl Binder<'_> {
         rows.then(|input| Ok(LogicalPlan::Limit(Limit { skip, fetch, input })))
     }
 
-    fn with(&mut self, with: Option<&ast::With>, outer: Option<&Scope>) -> Result<()> {
+    pub(super) fn with(&mut self, with: Option<&ast::With>, outer: Option<&Scope>) -> Result<()> {
         let Some(with) = with else { return Ok(()) };
         if let Some(name) = with.cte_tables.iter().map(|cte| fold(&cte.alias.name)).duplicates().next() {
             return Err(Error::new(

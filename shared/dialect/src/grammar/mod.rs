@@ -3,6 +3,7 @@
 
 pub(crate) mod alter_table;
 mod analyze;
+pub(crate) mod change;
 pub(crate) mod comment;
 pub(crate) mod create_table;
 mod nesting;
@@ -12,8 +13,8 @@ mod script;
 pub(crate) mod tokens;
 mod transaction;
 pub(crate) mod type_names;
-pub(crate) mod view;
 mod vacuum;
+pub(crate) mod view;
 mod words;
 
 use datafusion::sql::sqlparser::ast;
@@ -34,7 +35,7 @@ use crate::{Alter, CreateView, IntoSql, Subject, TableLayout, TableName, copy};
 #[derive(Debug, Clone)]
 pub enum Statement {
     Query(Query),
-    /// Of a query, an INSERT or a CREATE TABLE AS.
+    /// Of a statement that moves rows.
     Explain {
         statement: Box<Statement>,
         verbose: bool,
@@ -83,6 +84,8 @@ pub enum Statement {
         source: Query,
     },
     Copy(copy::Copy),
+    /// DELETE, UPDATE or MERGE.
+    Change(change::Dml),
     Truncate(Vec<TableName>),
     Vacuum(Vacuum),
     Control(Control),
@@ -115,9 +118,9 @@ impl RelationKind {
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
     "ATTACH", "CALL", "CANCEL", "CLOSE", "DEALLOCATE",
-    "DECLARE", "DELETE", "DESC", "DESCRIBE", "DETACH", "EXECUTE", "FETCH", "GRANT", "MERGE", "PREPARE",
+    "DECLARE", "DESC", "DESCRIBE", "DETACH", "EXECUTE", "FETCH", "GRANT", "PREPARE",
     "REFRESH MATERIALIZED VIEW", "RELEASE", "REVOKE", "SAVEPOINT",
-    "UNLOAD", "UPDATE", "USE",
+    "UNLOAD", "USE",
 ];
 
 /// What CREATE, ALTER and DROP apply to in Redshift.
@@ -156,6 +159,8 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
     parser.refuse("", REFUSED)?;
     if let Some(statement) = transaction::parse(parser)? {
         Ok(statement)
+    } else if change::is_next(parser) {
+        change::parse(parser).map(Statement::Change)
     } else if parser.sees_query() {
         Ok(match Query::parse_with_target(parser)? {
             (query, None) => Statement::Query(query),
@@ -213,9 +218,12 @@ fn explain(parser: &mut Parser) -> Result<Statement> {
     match statement(parser)? {
         inner @ (Statement::Query(_)
         | Statement::Insert { .. }
+        | Statement::Change(_)
         | Statement::CreateTableAs { .. }
         | Statement::Copy(_)) => Ok(Statement::Explain { statement: Box::new(inner), verbose }),
-        _ => Err(Error::unsupported("EXPLAIN of anything but SELECT, INSERT, CREATE TABLE AS and COPY")),
+        _ => Err(Error::unsupported(
+            "EXPLAIN of anything but SELECT, INSERT, DELETE, UPDATE, MERGE, CREATE TABLE AS and COPY",
+        )),
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{IntoSql, TableName};
 /// A SELECT or VALUES whose names are not yet resolved. Cloning it does not copy the tree.
 #[derive(Clone)]
 pub struct Query {
-    /// `None` stands for INSERT's DEFAULT VALUES.
+    /// `None` stands for INSERT's DEFAULT VALUES, and for a statement that is no query.
     pub(crate) tree: Option<Arc<ast::Query>>,
     tables: Vec<TableName>,
 }
@@ -63,10 +63,29 @@ impl Query {
         Ok((Self::new(tree)?, target))
     }
 
-    fn new(tree: Box<ast::Query>) -> Result<Self> {
-        let tables: BTreeSet<TableName> = mentions(&tree)?.into_iter().map(|mention| mention.table).collect();
-        Ok(Self { tree: Some(tree.into()), tables: tables.into_iter().collect() })
+    /// Stands for the parts of another statement, so that the tables which they name can be looked up.
+    pub(super) fn reading<'e>(
+        with: Option<&ast::With>,
+        sources: &[ast::TableWithJoins],
+        mut exprs: impl Iterator<Item = &'e ast::Expr>,
+    ) -> Result<Self> {
+        let mut finder = TableFinder { mentions: Vec::new(), enclosing: vec![WithClause::of(with)] };
+        let mut walk = || {
+            with.iter().try_for_each(|with| with.visit(&mut finder))?;
+            sources.iter().try_for_each(|source| source.visit(&mut finder))?;
+            exprs.try_for_each(|expr| expr.visit(&mut finder))
+        };
+        walk().break_value().map_or(Ok(()), Err)?;
+        Ok(Self { tree: None, tables: tables_of(finder.mentions) })
     }
+
+    fn new(tree: Box<ast::Query>) -> Result<Self> {
+        Ok(Self { tables: tables_of(mentions(&tree)?), tree: Some(tree.into()) })
+    }
+}
+
+fn tables_of(mentions: Vec<Mention>) -> Vec<TableName> {
+    BTreeSet::from_iter(mentions.into_iter().map(|mention| mention.table)).into_iter().collect()
 }
 
 pub(super) fn mentions(tree: &ast::Query) -> Result<Vec<Mention>> {
@@ -94,6 +113,11 @@ struct WithClause {
 }
 
 impl WithClause {
+    fn of(with: Option<&ast::With>) -> Self {
+        let names = with.iter().flat_map(|with| &with.cte_tables).map(|cte| fold(&cte.alias.name)).collect();
+        Self { names, finished: 0, recursive: with.is_some_and(|with| with.recursive) }
+    }
+
     fn declares(&self, name: &str) -> bool {
         self.names.iter().take(self.finished + usize::from(self.recursive)).any(|declared| declared == name)
     }
@@ -103,9 +127,7 @@ impl Visitor for TableFinder {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Error> {
-        let names = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| fold(&cte.alias.name)).collect();
-        let recursive = query.with.as_ref().is_some_and(|with| with.recursive);
-        self.enclosing.push(WithClause { names, finished: 0, recursive });
+        self.enclosing.push(WithClause::of(query.with.as_ref()));
         ControlFlow::Continue(())
     }
 
@@ -138,9 +160,9 @@ impl Visitor for TableFinder {
     fn pre_visit_statement(&mut self, statement: &ast::Statement) -> ControlFlow<Error> {
         ControlFlow::Break(Error::unsupported(match statement {
             ast::Statement::Insert(_) => "INSERT inside a query",
-            ast::Statement::Update(_) => "UPDATE",
-            ast::Statement::Delete(_) => "DELETE",
-            _ => "MERGE",
+            ast::Statement::Update(_) => "UPDATE inside a query",
+            ast::Statement::Delete(_) => "DELETE inside a query",
+            _ => "MERGE inside a query",
         }))
     }
 }

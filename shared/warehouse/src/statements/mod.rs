@@ -3,6 +3,7 @@
 mod alter_table;
 mod analyze;
 mod append;
+mod change;
 mod comment;
 mod copy;
 mod create_table;
@@ -67,6 +68,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Alter(alter) => alter_table::alter(context, alter).await,
         Statement::Analyze { table, columns } => analyze::analyze(context, table.as_ref(), columns).await,
         Statement::Comment { subject, text } => comment::comment(context, subject, text.as_deref()).await,
+        Statement::Change(statement) => change::change(context, statement).await,
         Statement::Control(_) => Err(Error::internal("BEGIN, COMMIT and ROLLBACK are not prepared")),
         Statement::Copy(copy) => copy::copy(context, copy).await,
         Statement::CreateSchema { name, if_not_exists } => schema::create(context, name, *if_not_exists).await,
