@@ -20,5 +20,6 @@ mod limits;
 mod localstack;
 mod slt;
 mod storage;
+mod tables;
 mod tpch;
 mod tpch_data;

@@ -87,7 +87,7 @@ impl ExecutionPlan for IdentityExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
         let (store, columns) = (store_of(&context).df()?, self.columns.clone());
-        let numbered = held_back(self.input.execute(partition, context)?)
+        let numbered = held_back(self.input.execute(partition, context)?, columns.clone())
             .and_then(move |batches| number(batches, columns.clone(), store.clone()))
             .map_ok(|batches| stream::iter(batches).map(Ok))
             .try_flatten();
@@ -106,16 +106,22 @@ impl ExecutionPlan for IdentityExec {
     }
 }
 
-fn held_back(rows: SendableRecordBatchStream) -> impl Stream<Item = Result<Vec<RecordBatch>>> + Send {
-    stream::try_unfold(rows.fuse(), |mut rows| async move {
+/// Rows that have their values already pass at once, unless others are waiting before them.
+fn held_back(
+    rows: SendableRecordBatchStream,
+    columns: Arc<[(usize, Column)]>,
+) -> impl Stream<Item = Result<Vec<RecordBatch>>> + Send {
+    stream::try_unfold((rows.fuse(), columns), |(mut rows, columns)| async move {
+        let waits = |batch: &RecordBatch| columns.iter().any(|(at, _)| batch.column(*at).null_count() > 0);
         let (mut batches, mut bytes) = (Vec::new(), 0);
         while bytes < HELD_BYTES
+            && batches.first().is_none_or(waits)
             && let Some(batch) = rows.try_next().await.sql()?
         {
             bytes += size_of_rows(&batch);
             batches.push(batch);
         }
-        Ok((!batches.is_empty()).then_some((batches, rows)))
+        Ok((!batches.is_empty()).then_some((batches, (rows, columns))))
     })
 }
 

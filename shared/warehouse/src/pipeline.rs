@@ -44,11 +44,12 @@ pub(crate) enum Source {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Destination {
     Client(Vec<ResultColumn>),
-    /// The statement's tag is `verb` and the number of rows.
+    /// The statement's tag is `verb` and, if it is `counted`, the number of rows.
     Table {
         table: Arc<Table>,
         stamp: Stamp,
         verb: String,
+        counted: bool,
     },
     /// The rows say what to delete and what to write. Their positions number `files`.
     Change {
@@ -60,6 +61,7 @@ pub(crate) enum Destination {
     Replace {
         table: TableId,
         old: Vec<Arc<DataFile>>,
+        tag: String,
     },
 }
 
@@ -168,14 +170,14 @@ impl Destination {
                 warehouse.machine.watch(deliver).await?;
                 (format!("SELECT {count}"), columns.clone())
             }
-            Self::Table { table, verb, .. } => {
+            Self::Table { table, verb, counted, .. } => {
                 let written: Vec<_> = warehouse.machine.watch(async { batches.try_collect().await.sql() }).await?;
                 for batch in &written {
                     let files = written_files(batch)?;
                     count += files.iter().map(|file| file.rows()).sum::<u64>();
                     changes.append(table.id, files);
                 }
-                (format!("{verb} {count}"), Vec::new())
+                (if *counted { format!("{verb} {count}") } else { verb.clone() }, Vec::new())
             }
             Self::Change { change, files, verb } => {
                 let mut edits = Edits::new(change.is_strict);
@@ -189,14 +191,14 @@ impl Destination {
                 count = edits.record(warehouse.store(), change, files, changes).await?;
                 (format!("{verb} {count}"), Vec::new())
             }
-            Self::Replace { table, old } => {
+            Self::Replace { table, old, tag } => {
                 let written: Vec<_> = warehouse.machine.watch(async { batches.try_collect().await.sql() }).await?;
                 let new = written.iter().map(written_files).collect::<Result<Vec<_>>>()?.concat();
                 if new.iter().map(DataFile::rows).sum::<u64>() != old.iter().map(|file| file.live_rows()).sum::<u64>() {
                     return Err(Error::internal("a rewrite has changed the number of rows, and is not committed"));
                 }
                 changes.rewrite(*table, old, new);
-                ("VACUUM".into(), Vec::new())
+                (tag.clone(), Vec::new())
             }
         };
         Ok(Summary { tag, columns, stats: engine.scanned() })

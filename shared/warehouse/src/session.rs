@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Session {
     /// Tasks in each stage; `None` leaves it to the planner.
     pub(crate) fanout: Option<usize>,
+    pub(crate) analyze_threshold_percent: f64,
     pub(crate) error_on_nondeterministic_update: bool,
     pub(crate) fused_scan: bool,
     pub(crate) result_cache: bool,
@@ -45,6 +46,7 @@ impl Default for Session {
     fn default() -> Self {
         Self {
             fanout: None,
+            analyze_threshold_percent: 10.0,
             error_on_nondeterministic_update: false,
             fused_scan: true,
             result_cache: true,

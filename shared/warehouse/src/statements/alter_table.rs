@@ -46,7 +46,8 @@ pub(super) fn copy_rows(
     }
     let rows = StoredTable::relation(source.full_name(), source, files);
     let plan = mayfly_dialect::plan_rewrite(&rows, &target.definition.columns, origin, &context.engine.state)?;
-    let destination = Destination::Table { table: target, stamp: context.transaction.stamp(), verb: tag.into() };
+    let destination =
+        Destination::Table { table: target, stamp: context.transaction.stamp(), verb: tag.into(), counted: false };
     Ok(Action::Run(Pipeline { source: context.source(&plan)?, destination }))
 }
 
@@ -121,6 +122,13 @@ async fn change(context: &mut Context<'_>, old: Arc<Table>, changes: &[Change]) 
     }
     let (stored, table) = (Arc::new(stored), Arc::new(table));
     context.transaction.put(Object::Table(table.clone())).await?;
+    if files.is_empty() && !stored.definition.sort_key.columns().starts_with(table.definition.sort_key.columns()) {
+        // Sorting changes no rows, so others may add some meanwhile.
+        let files = context.transaction.files_to_rewrite(table.id).await?;
+        if !files.is_empty() {
+            return context.rewrite(table, vec![files], TAG).await.map(Action::Run);
+        }
+    }
     let origin = |column: &Column| stored.definition.columns.iter().position(|was| was.id == column.id);
     copy_rows(context, (stored.clone(), files), table, origin, TAG)
 }
@@ -188,9 +196,7 @@ async fn alter_column(context: &mut Context<'_>, table: &mut Table, name: &str, 
 /// All of the table's files if they do not suit its new definition, and otherwise none. Only a change that depends on
 /// the rows reads them, and so conflicts with their writers.
 async fn files_to_convert(context: &mut Context<'_>, stored: &Table, table: &Table) -> Result<Vec<Arc<DataFile>>> {
-    let key = table.definition.sort_key.columns();
-    let mut must_rewrite = !stored.definition.sort_key.columns().starts_with(key);
-    let mut tightened = Vec::new();
+    let (mut must_rewrite, mut tightened) = (false, Vec::new());
     for column in &table.definition.columns {
         match stored.definition.column_by_id(column.id) {
             Some(was) => {

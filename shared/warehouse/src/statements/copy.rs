@@ -31,6 +31,11 @@ pub(super) async fn copy(context: &mut Context<'_>, copy: &Copy) -> Result<Actio
     let source = Source::Files(Arc::new(files), columns.iter().map(value).collect::<Result<_>>()?);
     Ok(Action::Run(Pipeline {
         source,
-        destination: Destination::Table { table, stamp: context.transaction.stamp(), verb: "COPY".into() },
+        destination: Destination::Table {
+            table,
+            stamp: context.transaction.stamp(),
+            verb: "COPY".into(),
+            counted: true,
+        },
     }))
 }

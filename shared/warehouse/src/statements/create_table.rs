@@ -49,7 +49,8 @@ pub(super) async fn create_as(
     // Planned again as an insert, so that each value is checked against the type that its column was given.
     let source = context.source(&mayfly_dialect::plan_insert(query, &[], &definition.columns, &relations, state)?)?;
     let table = add_table(context, schema, name, definition).await?;
-    let destination = Destination::Table { table, stamp: context.transaction.stamp(), verb: "SELECT".into() };
+    let destination =
+        Destination::Table { table, stamp: context.transaction.stamp(), verb: "SELECT".into(), counted: true };
     Ok(Action::Run(Pipeline { source, destination }))
 }
 

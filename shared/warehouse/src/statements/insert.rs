@@ -16,6 +16,7 @@ pub(super) async fn insert(
     let relations = context.relations(rows).await?;
     let plan =
         mayfly_dialect::plan_insert(rows, columns, &table.definition.columns, &relations, &context.engine.state)?;
-    let destination = Destination::Table { table, stamp: context.transaction.stamp(), verb: "INSERT 0".into() };
+    let destination =
+        Destination::Table { table, stamp: context.transaction.stamp(), verb: "INSERT 0".into(), counted: true };
     Ok(Action::Run(Pipeline { source: context.source(&plan)?, destination }))
 }

@@ -16,6 +16,15 @@ struct Setting {
 
 const SETTINGS: &[Setting] = &[
     Setting {
+        name: "analyze_threshold_percent",
+        show: |session| session.analyze_threshold_percent.to_string(),
+        set: |session, value| {
+            let percent = value.parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+            session.analyze_threshold_percent = percent.ok_or("a number from 0 to 100")?;
+            Ok(())
+        },
+    },
+    Setting {
         name: "enable_fused_scan",
         show: |session| on_or_off(session.fused_scan),
         set: |session, value| switch(value).map(|on| session.fused_scan = on),

@@ -49,7 +49,7 @@ pub(super) async fn vacuum(context: &mut Context<'_>, statement: &Vacuum) -> Res
         let before = cursor.as_ref().filter(|cursor| cursor.table == table.id);
         if let Some((groups, cursor)) = next_round(statement, &table, &files, before, round_bytes)? {
             let cursor = serde_json::to_string(&cursor).map_err(Error::internal)?;
-            return Ok(Action::Round(context.rewrite(table, groups).await?, cursor));
+            return Ok(Action::Round(context.rewrite(table, groups, "VACUUM").await?, cursor));
         }
     }
     Ok(Action::Commit("VACUUM"))
@@ -57,11 +57,16 @@ pub(super) async fn vacuum(context: &mut Context<'_>, statement: &Vacuum) -> Res
 
 impl Context<'_> {
     /// Writes each group of files anew as one sorted run, with the table's present columns and no deleted rows.
-    pub(crate) async fn rewrite(&mut self, table: Arc<Table>, groups: Vec<Vec<Arc<DataFile>>>) -> Result<Pipeline> {
+    pub(crate) async fn rewrite(
+        &mut self,
+        table: Arc<Table>,
+        groups: Vec<Vec<Arc<DataFile>>>,
+        tag: &str,
+    ) -> Result<Pipeline> {
         // The new files must not be committed to a table that has been dropped or altered meanwhile.
         self.transaction.object_by_id(table.id).await?;
         Ok(Pipeline {
-            destination: Destination::Replace { table: table.id, old: groups.concat() },
+            destination: Destination::Replace { table: table.id, old: groups.concat(), tag: tag.into() },
             source: Source::Rewrite(Rewrite { table, stamp: self.transaction.stamp(), groups }),
         })
     }
