@@ -14,10 +14,12 @@ mod copy_text;
 mod dialect;
 mod fanout;
 mod harness;
+mod iceberg;
 mod kernels;
 mod limits;
 #[cfg(feature = "localstack")]
 mod localstack;
+mod look_ups;
 mod slt;
 mod storage;
 mod tables;

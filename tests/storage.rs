@@ -148,5 +148,8 @@ fn under_a_memory_limit_sorts_groups_and_joins_spill() {
 
 fn data_files(db: &Db) -> Vec<PathBuf> {
     let entries = |folder: PathBuf| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    entries(db.location().join("data")).flat_map(entries).collect()
+    entries(db.location().join("data"))
+        .flat_map(entries)
+        .filter(|path| path.extension().unwrap() == "parquet")
+        .collect()
 }

@@ -89,6 +89,30 @@ impl Changes {
         self.files_of(table).map(FileChanges::added).unwrap_or_default()
     }
 
+    /// The newest files that `table` would have if it were committed on `latest`, and whether those are all: whole
+    /// manifests with `count` files, and its own.
+    pub async fn newest_files_after(
+        &self,
+        latest: &Snapshot,
+        table: TableId,
+        count: usize,
+    ) -> Result<(Vec<Arc<DataFile>>, bool)> {
+        let own = self.files_of(table);
+        let all = match own.and_then(|own| own.replacement.clone()) {
+            Some(files) => files,
+            None => file_set(latest.get(&EntryKey::Files(table)).await?.map(|entry| entry.value)),
+        };
+        let newest = all.clone().newest(count);
+        let files = newest.load(latest.catalog()).await?;
+        Ok((own.map(|own| own.view(files.clone())).unwrap_or(files), newest == all))
+    }
+
+    /// The tables whose publications it ends.
+    pub fn unpublished(&self) -> Vec<TableId> {
+        let ended = self.writes.iter().filter(|write| matches!(write, (EntryKey::Publication(_), None)));
+        ended.filter_map(|(key, _)| key.subject()).collect()
+    }
+
     /// Adds rows. None of the files' keys may be in the table already.
     pub fn append(&mut self, table: TableId, files: Vec<DataFile>) {
         if !files.is_empty() {

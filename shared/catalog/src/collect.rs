@@ -123,7 +123,7 @@ async fn mark(newest: &Snapshot) -> Result<(HashSet<String>, HashSet<String>)> {
     }
     live.extend(reach.keys.into_iter().chain(reach.sequences));
     live.extend(reach.leaves.into_iter().chain(reach.manifests.into_keys()).map(|link| link.key));
-    live.extend(reach.publications.iter().flat_map(|(_, publication)| publication.objects.iter().cloned()));
+    live.extend(reach.publications.iter().flat_map(|(_, publication)| publication.objects().map(str::to_owned)));
     Ok((live, reach.names.keys().map(|id| id.simple().to_string()).collect()))
 }
 

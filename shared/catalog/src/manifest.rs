@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::Span;
+use crate::{Sketches, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
@@ -35,12 +35,6 @@ pub struct Deletes {
     pub span: Span,
     /// How many there are.
     pub rows: u64,
-}
-
-/// Where a file's Bloom filters and count-min sketches are.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sketches {
-    pub key: String,
 }
 
 impl DataFile {

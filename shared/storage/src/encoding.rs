@@ -12,6 +12,8 @@ pub(crate) const ROW_GROUP_BYTES: usize = 64 << 20;
 /// A file ends with the row group that reaches either size. It is built in memory and written with one request.
 pub(crate) const FILE_ROW_GROUPS: usize = 16;
 pub(crate) const FILE_BYTES: usize = 96 << 20;
+/// Or it ends when the hashes that wait for its Bloom filters take this much memory.
+pub(crate) const FILE_HASH_BYTES: usize = 64 << 20;
 
 /// Numbers leave their dictionary at this size, beyond which packing the values themselves is smaller and faster.
 const NUMBER_DICTIONARY_BYTES: usize = 64 << 10;

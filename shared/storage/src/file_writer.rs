@@ -13,7 +13,8 @@ use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
 
 use crate::data_file::{Chunk, Index};
-use crate::encoding::{FILE_BYTES, FILE_ROW_GROUPS, writer_properties};
+use crate::encoding::{FILE_BYTES, FILE_HASH_BYTES, FILE_ROW_GROUPS, writer_properties};
+use crate::sketch::{self, ColumnSketcher, Sketch, Tally, write_pack};
 use crate::zone::zone_of;
 
 /// Encodes row groups for any of one table's files.
@@ -26,15 +27,16 @@ pub(crate) struct Encoder {
 
 pub(crate) struct EncodedRowGroup {
     rows: u32,
-    columns: Vec<(ArrowColumnChunk, Zone)>,
+    columns: Vec<(ArrowColumnChunk, Zone, Tally)>,
 }
 
 pub(crate) struct FileWriter {
     table: Arc<Table>,
-    key: String,
+    stamp: Stamp,
     parquet: SerializedFileWriter<Vec<u8>>,
     row_groups: Vec<u32>,
     index: Index,
+    sketchers: Vec<ColumnSketcher>,
 }
 
 impl Encoder {
@@ -66,21 +68,24 @@ impl Encoder {
                 let leaves = compute_leaves(field, array).map_err(Error::internal)?;
                 leaves.iter().try_for_each(|leaf| writer.write(leaf)).map_err(Error::internal)?;
             }
-            columns.push((writer.close().map_err(Error::internal)?, zone));
+            let tally = Tally::of(batches.iter().map(|batch| batch.column(at).as_ref()))?;
+            columns.push((writer.close().map_err(Error::internal)?, zone, tally));
         }
         Ok(EncodedRowGroup { rows: batches.iter().map(|batch| batch.num_rows() as u32).sum(), columns })
     }
 
     pub fn new_file(&self) -> Result<FileWriter> {
         let (parquet, _) = parquet_writer(&self.schema)?;
-        let key = self.stamp.data_key(self.table.id, "parquet");
-        Ok(FileWriter { table: self.table.clone(), key, parquet, row_groups: Vec::new(), index: Vec::new() })
+        let (table, stamp) = (self.table.clone(), self.stamp);
+        let sketchers = self.schema.fields().iter().map(|_| ColumnSketcher::default()).collect();
+        Ok(FileWriter { table, stamp, parquet, row_groups: Vec::new(), index: Vec::new(), sketchers })
     }
 }
 
 impl FileWriter {
     pub fn append(&mut self, group: EncodedRowGroup) -> Result<()> {
-        let (chunks, zones): (Vec<_>, Vec<_>) = group.columns.into_iter().unzip();
+        let (chunks, zones, tallies): (Vec<_>, Vec<_>, Vec<_>) = group.columns.into_iter().collect();
+        self.sketchers.iter_mut().zip(tallies).for_each(|(sketcher, tally)| sketcher.add(tally));
         let write = || {
             let mut writer = self.parquet.next_row_group()?;
             chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
@@ -103,11 +108,13 @@ impl FileWriter {
     }
 
     pub fn is_full(&self) -> bool {
-        self.row_groups.len() >= FILE_ROW_GROUPS || self.parquet.bytes_written() >= FILE_BYTES
+        self.row_groups.len() >= FILE_ROW_GROUPS
+            || self.parquet.bytes_written() >= FILE_BYTES
+            || self.sketchers.iter().map(ColumnSketcher::bytes).sum::<usize>() >= FILE_HASH_BYTES
     }
 
-    /// The file's manifest entry and its content.
-    pub fn finish(mut self, run: u64) -> Result<(DataFile, Bytes)> {
+    /// The file's manifest entry, and the objects to store by their keys: the file, and its sketches if it has any.
+    pub fn finish(mut self, run: u64) -> Result<(DataFile, Vec<(String, Bytes)>)> {
         let tail_offset = self.parquet.bytes_written();
         let index = mayfly_catalog::encode(&self.index)?;
         self.parquet.write_all(&index).map_err(Error::internal)?;
@@ -122,8 +129,8 @@ impl FileWriter {
             summary
         };
         let definition = &self.table.definition;
-        let entry = DataFile {
-            key: self.key,
+        let mut entry = DataFile {
+            key: self.stamp.data_key(self.table.id, "parquet"),
             tail: Span::of(tail_offset as u64, &content[tail_offset..]),
             index_bytes: index.len() as u32,
             columns: definition.columns.iter().enumerate().map(summarise).collect(),
@@ -133,7 +140,21 @@ impl FileWriter {
             deletes: None,
             sketches: None,
         };
-        Ok((entry, content.into()))
+        let mut objects = vec![(entry.key.clone(), content.into())];
+        let mut sketches = Vec::new();
+        for (sketcher, &FileColumn { column_id, field_id, ref zone, .. }) in
+            self.sketchers.into_iter().zip(&entry.columns)
+        {
+            let made = sketcher.finish(zone).into_iter();
+            sketches.extend(made.map(|(kind, blocks)| Sketch { column_id, field_id, kind, blocks }));
+        }
+        if !sketches.is_empty() {
+            let key = self.stamp.data_key(self.table.id, sketch::EXTENSION);
+            let (pack, mut placed) = write_pack(&key, &[sketches]);
+            entry.sketches = placed.pop();
+            objects.push((key, pack));
+        }
+        Ok((entry, objects))
     }
 }
 

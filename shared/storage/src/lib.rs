@@ -2,6 +2,7 @@
 
 mod cache;
 mod change;
+mod choose;
 mod compaction;
 mod data_file;
 mod decode;
@@ -10,6 +11,7 @@ mod edits;
 mod encoding;
 mod file_writer;
 mod fused;
+mod iceberg;
 mod identity;
 mod initial;
 mod key_range;
@@ -19,17 +21,21 @@ mod prune;
 mod rewrite;
 mod row_group;
 mod scan;
+mod sketch;
 mod write;
 mod zone;
 
 pub use change::{Change, ChangeExec};
+pub use choose::hint_limits;
 pub use compaction::Arrangement;
 pub use deletes::verify_deletes;
 pub use edits::Edits;
 pub use fused::{FuseScans, FusedCounts, FusedScanExec, FusedScans};
+pub use iceberg::{Export, is_exportable, is_stale, point_to_newest, pointer_of, verify_publication};
 pub use identity::IdentityExec;
 pub use mayfly_kernels::InstructionSet;
 pub use provider::StoredTable;
 pub use rewrite::Rewrite;
 pub use scan::{ScanCounts, ScanExec};
+pub use sketch::{Gathering, SketchCache, sketches_are_scattered, verify_sketches};
 pub use write::{WriteExec, written_files};

@@ -14,6 +14,7 @@ use datafusion::scalar::ScalarValue;
 use mayfly_catalog::{Bounds, Column, DataFile, Table, Zone};
 use mayfly_dialect::{IntoDataFusion, Relation};
 
+use crate::choose::{Choice, Search};
 use crate::initial::Zones;
 use crate::position;
 use crate::prune::Condition;
@@ -67,7 +68,7 @@ impl TableProvider for StoredTable {
         state: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
-        _limit: Option<usize>,
+        limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let all = &self.table.definition.columns;
         let projection = projection.cloned().unwrap_or_else(|| (0..all.len()).collect());
@@ -76,13 +77,22 @@ impl TableProvider for StoredTable {
 
         let condition = Condition::of(filters, all);
         let zones = Zones::new(&columns).df()?;
-        let may_match = |(file, _): &(&Arc<DataFile>, u32)| condition.may_match(&|id| zones.of_file(file, id));
-        let files: Vec<_> = self.files.iter().zip(0..).filter(may_match).map(Piece::whole).collect();
+        let is_filtered = !filters.is_empty();
+        let search = Search { columns: &columns, zones: &zones, condition: &condition, is_filtered, limit };
+        let Choice { files, enough } = search.choose(&self.files, state.config()).await.df()?;
 
-        let statistics = estimate(&files, &columns, &zones, &schema);
+        let mut statistics = estimate(&files, &columns, &zones, &schema);
         let size = statistics.total_byte_size.get_value().copied().unwrap_or_default();
-        let worth_splitting = size >= state.config_options().optimizer.repartition_file_min_size;
-        let partitions = split(&files, if worth_splitting { state.config().target_partitions() } else { 1 });
+        let least_to_split = state.config_options().optimizer.repartition_file_min_size;
+        // A plan that is to be cut into stages splits whatever it can.
+        let worth_splitting = least_to_split == 0 || size >= least_to_split && enough.is_none();
+        let most = if worth_splitting { state.config().target_partitions() } else { 1 };
+        let stops_early = limit.is_some() && files.len() >= most;
+        let partitions = if stops_early { deal(&files, most) } else { split(&files, most) };
+        if let (Some(limit), 1) = (limit, most) {
+            // Dealing batches out among the cores would read on past the limit.
+            statistics.num_rows = statistics.num_rows.min(&Precision::Inexact(limit));
+        }
         let scan = Scan {
             table: self.name.clone(),
             files_scanned: files.len() as u64,
@@ -90,6 +100,8 @@ impl TableProvider for StoredTable {
             columns,
             condition,
             partitions,
+            stops_early,
+            likely_bytes: enough.map(|count| files[..count].iter().map(|whole| whole.file.bytes()).sum()),
         };
         Ok(Arc::new(ScanExec::new(scan, statistics)))
     }
@@ -116,6 +128,11 @@ pub(crate) fn split(files: &[Piece], most: usize) -> Vec<Vec<Piece>> {
         }
     }
     partitions
+}
+
+/// Deals out whole files in turn, so that each partition starts with some of the first.
+fn deal(files: &[Piece], partitions: usize) -> Vec<Vec<Piece>> {
+    (0..partitions).map(|first| files[first..].iter().step_by(partitions).cloned().collect()).collect()
 }
 
 /// Every figure is marked inexact, so that it steers the plan and never stands in for a result.

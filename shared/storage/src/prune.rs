@@ -1,4 +1,4 @@
-//! Deciding from a zone that no row in it can pass a filter.
+//! What a filter says about single columns, and deciding from a zone that no row in it can pass.
 
 use std::cmp::Ordering;
 
@@ -53,25 +53,54 @@ pub(crate) enum Value {
 
 impl Condition {
     pub fn of(filters: &[Expr], columns: &[Column]) -> Self {
-        Self::All(filters.iter().filter_map(|filter| translate(filter, columns, DEPTH)).collect())
+        Self::All(filters.iter().map(|filter| or_nothing(translate(filter, columns, DEPTH))).collect())
     }
 
     pub fn says_nothing(&self) -> bool {
-        matches!(self, Self::All(parts) if parts.is_empty())
+        matches!(self, Self::All(parts) if parts.iter().all(Self::says_nothing))
     }
 
     /// `zone` gives the zone of a column by its id.
     pub fn may_match<'a>(&self, zone: &impl Fn(u32) -> Option<&'a Zone>) -> bool {
+        self.holds(&|id, test| zone(id).is_none_or(|zone| test.may_match(zone)))
+    }
+
+    /// Whether it holds if `passes` decides each test of a column.
+    pub fn holds(&self, passes: &impl Fn(u32, &Test) -> bool) -> bool {
         match self {
-            Self::All(parts) => parts.iter().all(|part| part.may_match(zone)),
-            Self::Any(parts) => parts.iter().any(|part| part.may_match(zone)),
-            Self::Column(id, test) => zone(*id).is_none_or(|zone| test.may_match(zone)),
+            Self::All(parts) => parts.iter().all(|part| part.holds(passes)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds(passes)),
+            Self::Column(id, test) => passes(*id, test),
+        }
+    }
+
+    /// Shows `visit` each value that a column is to equal.
+    pub fn for_each_sought(&self, visit: &mut impl FnMut(u32, &Value)) {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.for_each_sought(visit)),
+            Self::Column(id, test) => test.sought().into_iter().for_each(|value| visit(*id, value)),
+        }
+    }
+
+    /// Whether any one of the values that it seeks is enough to meet it.
+    pub fn is_list(&self) -> bool {
+        match self {
+            Self::All(parts) => matches!(&parts[..], [only] if only.is_list()),
+            Self::Any(parts) => parts.iter().all(Self::is_list),
+            Self::Column(_, test) => test.sought().is_some(),
         }
     }
 }
 
 impl Test {
-    fn may_match(&self, zone: &Zone) -> bool {
+    pub fn sought(&self) -> Option<&Value> {
+        match self {
+            Self::Compare(Comparison::Equal, value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn may_match(&self, zone: &Zone) -> bool {
         let (comparison, value) = match self {
             Self::Null => return zone.nulls > 0,
             Self::NotNull => return zone.nan || zone.bounds != Bounds::Empty,
@@ -112,7 +141,7 @@ fn translate(filter: &Expr, columns: &[Column], depth: usize) -> Option<Conditio
     let parts = |operator| split_binary(filter, operator).into_iter().map(|part| translate(part, columns, depth));
     match filter {
         Expr::BinaryExpr(binary) => match binary.op {
-            Operator::And => Some(Condition::All(parts(Operator::And).flatten().collect())),
+            Operator::And => Some(Condition::All(parts(Operator::And).map(or_nothing).collect())),
             Operator::Or => parts(Operator::Or).collect::<Option<_>>().map(Condition::Any),
             operator => compare(&binary.left, operator, &binary.right, columns)
                 .or_else(|| compare(&binary.right, operator.swap()?, &binary.left, columns)),
@@ -132,6 +161,8 @@ fn translate(filter: &Expr, columns: &[Column], depth: usize) -> Option<Conditio
             let to = test(expr, Test::Compare(Comparison::Less, Value::Bytes(successor(prefix)?)))?;
             Some(Condition::All(vec![from, to]))
         }
+        // What an IN list with a NULL in it ends with.
+        Expr::Literal(ScalarValue::Boolean(None), _) => Some(Condition::Any(Vec::new())),
         Expr::IsNull(operand) => test(operand, Test::Null),
         Expr::IsNotNull(operand) => test(operand, Test::NotNull),
         Expr::Column(_) => is(filter, true),
@@ -141,11 +172,16 @@ fn translate(filter: &Expr, columns: &[Column], depth: usize) -> Option<Conditio
     }
 }
 
+/// A part that says nothing keeps its place, so that the rest is not taken for the whole filter.
+fn or_nothing(part: Option<Condition>) -> Condition {
+    part.unwrap_or(Condition::All(Vec::new()))
+}
+
 fn compare(left: &Expr, operator: Operator, right: &Expr, columns: &[Column]) -> Option<Condition> {
     let comparison = match operator {
         Operator::Lt => Comparison::Less,
         Operator::LtEq => Comparison::AtMost,
-        Operator::Eq => Comparison::Equal,
+        Operator::Eq | Operator::IsNotDistinctFrom => Comparison::Equal,
         Operator::NotEq => Comparison::NotEqual,
         Operator::GtEq => Comparison::AtLeast,
         Operator::Gt => Comparison::Greater,

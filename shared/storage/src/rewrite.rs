@@ -84,6 +84,8 @@ impl Rewrite {
             files_pruned: 0,
             columns,
             partitions,
+            stops_early: false,
+            likely_bytes: None,
         };
         let statistics = Statistics::new_unknown(&scan.schema());
         Ok(Arc::new(ProjectionExec::try_new(outputs, Arc::new(ScanExec::new(scan, statistics)))?))

@@ -23,6 +23,7 @@ use mayfly_catalog::{Column, DataFile, Error, Progress, Result, Store};
 use mayfly_dialect::IntoDataFusion;
 use serde::{Deserialize, Serialize};
 
+use crate::choose::stored_bytes;
 use crate::data_file::OpenFile;
 use crate::deletes::deleted_rows;
 use crate::initial::{Zones, initial_value};
@@ -33,6 +34,8 @@ use crate::row_group::{Origin, RowGroup};
 /// What a statement's scans have covered, after pruning. Scans find it among the session's extensions.
 #[derive(Debug, Default)]
 pub struct ScanCounts {
+    /// Those that scans under a LIMIT have opened. Other scans know theirs beforehand.
+    pub files: AtomicU64,
     /// Deleted rows count until VACUUM removes them, since they are read.
     pub rows: AtomicU64,
     /// The stored size of the columns used, whether they came from a file or from the cache.
@@ -54,6 +57,10 @@ pub(crate) struct Scan {
     pub partitions: Vec<Vec<Piece>>,
     pub files_scanned: u64,
     pub files_pruned: u64,
+    /// It is under a LIMIT, and its pieces are whole files.
+    pub stops_early: bool,
+    /// The size of the files that should be enough for the LIMIT, if that can be foreseen.
+    pub likely_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,14 +72,15 @@ pub(crate) struct Piece {
 }
 
 impl ScanExec {
-    /// The files that it opens, and those that their zone maps ruled out.
+    /// The files that it is sure to open, and those that their zone maps and Bloom filters ruled out.
     pub fn files(&self) -> (u64, u64) {
-        (self.scan.files_scanned, self.scan.files_pruned)
+        (if self.scan.stops_early { 0 } else { self.scan.files_scanned }, self.scan.files_pruned)
     }
 
     /// About how much it reads, before row groups are pruned.
     pub fn bytes(&self) -> u64 {
-        self.scan.partitions.iter().flatten().map(|piece| self.scan.bytes_of(piece)).sum()
+        let all = self.scan.partitions.iter().flatten().map(|piece| self.scan.bytes_of(piece)).sum();
+        self.scan.likely_bytes.map_or(all, |likely| likely.min(all))
     }
 
     /// The same scan with files in `partitions` only.
@@ -119,13 +127,19 @@ impl ScanExec {
         partition: usize,
         context: &TaskContext,
     ) -> Result<BoxStream<'static, Result<RowGroup>>> {
+        self.row_groups_of(self.scan.partitions[partition].clone(), context)
+    }
+
+    fn row_groups_of(&self, pieces: Vec<Piece>, context: &TaskContext) -> Result<BoxStream<'static, Result<RowGroup>>> {
         let store = store_of(context)?;
         let config = context.session_config();
         let counts = config.get_extension::<ScanCounts>().unwrap_or_default();
         let progress = config.get_extension::<Progress>().unwrap_or_default();
         let (scan, ahead) = (self.scan.clone(), reads_ahead(&store));
         let zones = Arc::new(Zones::new(&scan.columns)?);
-        let opened = stream::iter(scan.partitions[partition].clone()).map(move |piece| {
+        let opened_files = counts.clone();
+        let opened = stream::iter(pieces).map(move |piece| {
+            opened_files.files.fetch_add(scan.stops_early.into(), Relaxed);
             let (scan, zones, store, progress) = (scan.clone(), zones.clone(), store.clone(), progress.clone());
             async move {
                 let groups = scan.open(&piece, &zones, store).await?;
@@ -143,9 +157,10 @@ impl ScanExec {
 
     /// The part of an EXPLAIN line that says what is read.
     pub(crate) fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Scan { table, columns, files_scanned, files_pruned, .. } = &*self.scan;
+        let Scan { table, columns, files_scanned, files_pruned, stops_early, .. } = &*self.scan;
+        let is = if *stops_early { "<=" } else { "=" };
         let columns = columns.iter().map(|column| &column.name).join(", ");
-        write!(f, "{table}, columns=[{columns}], files_scanned={files_scanned}, files_pruned={files_pruned}")?;
+        write!(f, "{table}, columns=[{columns}], files_scanned{is}{files_scanned}, files_pruned={files_pruned}")?;
         if self.scan.condition.says_nothing() { Ok(()) } else { write!(f, ", prunes row groups") }
     }
 }
@@ -182,9 +197,7 @@ impl Scan {
     }
 
     fn bytes_of(&self, Piece { file, row_groups, .. }: &Piece) -> u64 {
-        let stored =
-            self.columns.iter().filter_map(|column| Some(file.columns[file.position_of(column.id)?].stored_bytes));
-        stored.sum::<u64>() * row_groups.len() as u64 / file.row_groups.len() as u64
+        stored_bytes(file, &self.columns) * row_groups.len() as u64 / file.row_groups.len() as u64
     }
 }
 
@@ -244,8 +257,16 @@ impl ExecutionPlan for ScanExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> datafusion::error::Result<SendableRecordBatchStream> {
-        let (groups, ahead) = (self.row_groups(partition, &context).df()?, reads_ahead(&store_of(&context).df()?));
-        Ok(read_batches(groups, self.schema(), context.session_config().batch_size(), ahead))
+        let (ahead, batch_rows) = (reads_ahead(&store_of(&context).df()?), context.session_config().batch_size());
+        // Nothing is read ahead from one run into the next. Under a LIMIT the runs start at one file, and double.
+        let (mut runs, mut left) = (Vec::new(), &self.scan.partitions[partition][..]);
+        while !left.is_empty() {
+            let length = if self.scan.stops_early { 1 << runs.len().saturating_sub(1) } else { left.len() };
+            let run;
+            (run, left) = left.split_at(length.min(left.len()));
+            runs.push(read_batches(self.row_groups_of(run.to_vec(), &context).df()?, self.schema(), batch_rows, ahead));
+        }
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::iter(runs).flatten())))
     }
 }
 

@@ -186,8 +186,8 @@ async fn write(
 }
 
 async fn store_file(file: FileWriter, run: u64, store: &Store) -> Result<DataFile> {
-    let (entry, content) = file.finish(run)?;
-    store.put(&entry.key, content).await?;
+    let (entry, objects) = file.finish(run)?;
+    futures::future::try_join_all(objects.iter().map(|(key, content)| store.put(key, content.clone()))).await?;
     Ok(entry)
 }
 

@@ -16,15 +16,19 @@ pub(crate) const WAVE_LEASE: Duration = Duration::from_secs(300);
 impl Warehouse {
     /// Waits for other transactions' locks. Returns the statement's tag, which is an earlier attempt's if that
     /// committed first.
-    pub(crate) async fn commit(&self, changes: Changes, tag: String) -> Result<String> {
+    pub(crate) async fn commit(&self, mut changes: Changes, tag: String) -> Result<String> {
         if changes.is_empty() {
             return Ok(tag);
         }
+        self.gather_new_sketches(&mut changes).await;
         let mut waited = false;
         loop {
             self.progress.set_committing(true);
             let error = match self.catalog.commit(&changes, &tag).await {
-                Ok(tag) => return Ok(tag),
+                Ok(tag) => {
+                    self.withdraw_publications(&changes).await;
+                    return Ok(tag);
+                }
                 Err(error) => error,
             };
             self.progress.set_committing(error.state == SqlState::STATEMENT_COMPLETION_UNKNOWN);

@@ -14,7 +14,7 @@ use datafusion::prelude::SessionConfig;
 use mayfly_catalog::{Error, Result, SqlState};
 use mayfly_dialect::IntoSql;
 use mayfly_stages::RepartitionUnsharedJoins;
-use mayfly_storage::{FuseScans, FusedScans, ScanCounts};
+use mayfly_storage::{FuseScans, FusedScans, ScanCounts, SketchCache};
 
 use crate::filters_first::PushProjectionsToFilters;
 use crate::memory::{self, Pool};
@@ -22,6 +22,7 @@ use crate::passthrough::{DistrustProperties, MeterWindows};
 use crate::{Options, Session, Stats, Warehouse};
 
 const LEAST_MEMORY_BYTES: u64 = 16 << 20;
+const SKETCH_CACHE_BYTES: u64 = 64 << 20;
 /// Unbounded, the first sort to merge its spills would take all the memory, and starve the others.
 const SPILLS_MERGED_AT_ONCE: usize = 12;
 
@@ -32,6 +33,7 @@ pub(crate) struct Machine {
     pub memory_bytes: u64,
     installed_bytes: u64,
     pub fused_scans: Arc<FusedScans>,
+    sketches: Arc<SketchCache>,
     runtime: Arc<RuntimeEnv>,
 }
 
@@ -55,6 +57,7 @@ impl Machine {
             memory_bytes,
             installed_bytes,
             fused_scans,
+            sketches: Arc::new(SketchCache::new((memory_bytes / 64).min(SKETCH_CACHE_BYTES))),
             runtime,
         })
     }
@@ -101,6 +104,7 @@ impl Engine {
             .with_extension(Arc::new(warehouse.store().clone()))
             .with_extension(Arc::new(warehouse.progress.clone()))
             .with_extension(warehouse.machine.fused_scans.clone())
+            .with_extension(warehouse.machine.sketches.clone())
             .with_extension(counts.clone());
         let mut state = mayfly_dialect::session_builder()
             .with_config(config)
@@ -114,6 +118,7 @@ impl Engine {
     /// What has been scanned through this engine.
     pub fn scanned(&self) -> Stats {
         Stats {
+            files_scanned: self.counts.files.load(Relaxed),
             rows_scanned: self.counts.rows.load(Relaxed),
             bytes_scanned: self.counts.bytes.load(Relaxed),
             ..Stats::default()

@@ -29,6 +29,7 @@ mod plan;
 mod relations;
 mod result;
 mod session;
+mod sketches;
 mod statements;
 mod warehouse;
 mod work;

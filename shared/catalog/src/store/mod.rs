@@ -87,6 +87,16 @@ impl Store {
         self.objects().get_opts(&self.path(key)?, options).await.map_err(|cause| self.explain(key, cause))
     }
 
+    /// Reads a range with one request, and leaves it to the caller to verify. It may come back short.
+    pub async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
+        if let Backend::Folder(folder) = &self.backend {
+            self.meter.gets.fetch_add(1, Relaxed);
+            return Ok(folder.read(key, Vec::from([range])).await?.swap_remove(0));
+        }
+        let object = self.get_with(key, GetOptions::default().with_range(Some(range))).await?;
+        object.bytes().await.map_err(|cause| self.explain(key, cause))
+    }
+
     /// Reads a span and verifies it.
     pub async fn read(&self, key: &str, span: Span) -> Result<Bytes> {
         Ok(self.read_all(key, &[span]).await?.swap_remove(0))
@@ -300,11 +310,6 @@ impl Store {
             Some((scheme, _)) => return Err(Error::unsupported(format!("a location that starts with {scheme}://"))),
         };
         Ok(Self { location: location.trim_end_matches('/').into(), backend, meter })
-    }
-
-    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
-        let object = self.get_with(key, GetOptions::default().with_range(Some(range))).await?;
-        object.bytes().await.map_err(|cause| self.explain(key, cause))
     }
 
     fn damaged(&self, key: &str, span: &Span) -> Error {

@@ -88,6 +88,8 @@ pub enum Statement {
     Change(change::Dml),
     Truncate(Vec<TableName>),
     Vacuum(Vacuum),
+    Publish(TableName),
+    Unpublish(TableName),
     Control(Control),
     Lock(Vec<TableName>),
     /// The value is `None` for DEFAULT and RESET; the items of a list are joined by ", ".
@@ -186,6 +188,10 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         vacuum::truncate(parser)
     } else if parser.eat("VACUUM") {
         vacuum::vacuum(parser)
+    } else if parser.eat("PUBLISH") {
+        parser.require("TABLE").and_then(|()| parser.table_name()).map(Statement::Publish)
+    } else if parser.eat("UNPUBLISH") {
+        parser.require("TABLE").and_then(|()| parser.table_name()).map(Statement::Unpublish)
     } else if parser.eat("SET") {
         set(parser)
     } else if parser.eat("RESET") {

@@ -13,6 +13,7 @@ mod explain;
 mod insert;
 mod keys;
 mod lock;
+mod publish;
 mod schema;
 mod select;
 mod set;
@@ -86,12 +87,14 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Explain { statement, verbose } => Box::pin(explain::explain(context, statement, *verbose)).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
         Statement::Lock(names) => lock::lock(context, names).await,
+        Statement::Publish(name) => publish::publish(context, name).await,
         Statement::Query(query) => select::select(context, query).await,
         Statement::Set { name, value } => set::set(context.session, name, value.as_deref()),
         Statement::Show { name } => set::show(context.session, name),
         Statement::ShowDefinition(kind, name) => show_definition::show(context, *kind, name).await,
         Statement::Truncate(names) => truncate::truncate(context, names).await,
         Statement::Vacuum(statement) => vacuum::vacuum(context, statement).await,
+        Statement::Unpublish(name) => publish::unpublish(context, name).await,
     }
 }
 
@@ -106,6 +109,6 @@ impl Context<'_> {
 
     /// Optimises once, so that every physical plan of the statement has the same constants, such as the time.
     fn source(&self, plan: &LogicalPlan) -> Result<Source> {
-        Ok(Source::Query(Box::new(self.engine.state.optimize(plan).sql()?)))
+        Ok(Source::Query(Box::new(mayfly_storage::hint_limits(self.engine.state.optimize(plan).sql()?)?)))
     }
 }

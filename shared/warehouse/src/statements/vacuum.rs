@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mayfly_catalog::{DataFile, Error, Result, Table, TableId};
 use mayfly_dialect::{Vacuum, VacuumMode};
-use mayfly_storage::{Arrangement, Rewrite};
+use mayfly_storage::{Arrangement, Gathering, Rewrite, sketches_are_scattered};
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Context};
@@ -28,9 +28,10 @@ struct Cursor {
     finished_at: Option<u64>,
 }
 
-/// Whether upkeep should vacuum the table: over 5% of it is unsorted or deleted, or it has many small files.
+/// Whether upkeep should vacuum the table: over 5% of it is unsorted or deleted, or it has many small files
+/// or packs of sketches.
 pub(crate) fn is_due(table: &Table, files: &[Arc<DataFile>]) -> Result<bool> {
-    Ok(Arrangement::of(table, files)?.is_due())
+    Ok(Arrangement::of(table, files)?.is_due() || sketches_are_scattered(files))
 }
 
 pub(super) async fn vacuum(context: &mut Context<'_>, statement: &Vacuum) -> Result<Action> {
@@ -51,6 +52,8 @@ pub(super) async fn vacuum(context: &mut Context<'_>, statement: &Vacuum) -> Res
             let cursor = serde_json::to_string(&cursor).map_err(Error::internal)?;
             return Ok(Action::Round(context.rewrite(table, groups, "VACUUM").await?, cursor));
         }
+        let (store, changes) = (context.warehouse.store(), context.transaction.changes());
+        Gathering::UPKEEP.gather(store, table.id, &files, true, changes).await?;
     }
     Ok(Action::Commit("VACUUM"))
 }

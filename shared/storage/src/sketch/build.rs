@@ -1,0 +1,130 @@
+//! Making a column's sketches while its file is written.
+
+use arrow::array::Array;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use itertools::Itertools;
+use mayfly_catalog::{Bounds, Result, SketchKind, Zone};
+
+use super::block::{self, BLOCK_BYTES, Block, part_of};
+use super::hash::for_each_hash;
+
+/// 24 bits for each value, at which about one file in 10,000 is opened for nothing.
+const VALUES_PER_BLOCK: usize = 21;
+/// A filter of up to this many values is so small that it is kept if even one value between the bounds is missing.
+pub(super) const FEW_VALUES: usize = 4096;
+/// Counts are taken at this size, and folded if few values repeat.
+const COUNT_BLOCKS: usize = 64;
+const REPEATED_VALUES_PER_BLOCK: usize = 4;
+/// Up to this many hashes are counted exactly, and more by a sample of about half to all of this size.
+const COUNTED_HASHES: usize = 1 << 16;
+
+/// The values of one column in one row group.
+pub(crate) struct Tally {
+    hashes: Vec<u64>,
+    /// The values that occur more than once, and how often.
+    repeated: Vec<(u64, u32)>,
+}
+
+/// The values of one column in one file.
+#[derive(Default)]
+pub(crate) struct ColumnSketcher {
+    /// By row group. A filter's size depends on how many differ, which is known only at the end.
+    hashes: Vec<Vec<u64>>,
+    /// Empty until some value repeats. A value's count is at most the least of its counters, plus one for each row group.
+    counters: Vec<[u32; BLOCK_BYTES]>,
+    most_repeated_values: usize,
+}
+
+impl Tally {
+    pub fn of<'a>(arrays: impl Iterator<Item = &'a dyn Array>) -> Result<Self> {
+        let mut counts: HashTable<(u64, u32)> = HashTable::new();
+        for array in arrays {
+            for_each_hash(array, |hash| match counts.entry(hash, |each| each.0 == hash, |each| each.0) {
+                Entry::Occupied(mut entry) => entry.get_mut().1 += 1,
+                Entry::Vacant(entry) => drop(entry.insert((hash, 1))),
+            })?;
+        }
+        let repeated = counts.iter().filter(|(_, count)| *count > 1).copied().collect();
+        Ok(Self { hashes: counts.into_iter().map(|(hash, _)| hash).collect(), repeated })
+    }
+}
+
+impl ColumnSketcher {
+    pub fn add(&mut self, Tally { hashes, repeated }: Tally) {
+        self.hashes.push(hashes);
+        if repeated.is_empty() {
+            return;
+        }
+        self.most_repeated_values = self.most_repeated_values.max(repeated.len());
+        // Within a row group the counts are exact, so a counter need only reach the greatest of its values'.
+        let mut greatest = vec![[0; BLOCK_BYTES]; COUNT_BLOCKS];
+        for (hash, count) in repeated {
+            let block = &mut greatest[part_of(hash, COUNT_BLOCKS as u32) as usize];
+            block::counters(hash).into_iter().for_each(|at| block[at] = block[at].max(count - 1));
+        }
+        self.counters.resize(COUNT_BLOCKS, [0; BLOCK_BYTES]);
+        self.counters.as_flattened_mut().iter_mut().zip(greatest.as_flattened()).for_each(|(sum, more)| *sum += more);
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.hashes.iter().map(|hashes| size_of_val(hashes.as_slice())).sum()
+    }
+
+    /// The sketches that say more than the file's `zone` does.
+    pub fn finish(self, zone: &Zone) -> Vec<(SketchKind, Vec<Block>)> {
+        if is_constant(zone) {
+            return Vec::new();
+        }
+        let distinct = self.distinct();
+        let bloom = (!is_dense(zone, distinct)).then(|| (SketchKind::Bloom, self.bloom(distinct)));
+        let counts = (!self.counters.is_empty()).then(|| (SketchKind::Counts, self.counts()));
+        bloom.into_iter().chain(counts).collect()
+    }
+
+    fn distinct(&self) -> usize {
+        if let [hashes] = &self.hashes[..] {
+            return hashes.len();
+        }
+        let all: usize = self.hashes.iter().map(Vec::len).sum();
+        let one_in = all.div_ceil(COUNTED_HASHES).next_power_of_two();
+        let sample = self.hashes.iter().flatten().filter(|hash| **hash as usize & (one_in - 1) == 0);
+        (sample.sorted_unstable().dedup().count() * one_in).min(all)
+    }
+
+    fn bloom(&self, distinct: usize) -> Vec<Block> {
+        let blocks = distinct.div_ceil(VALUES_PER_BLOCK).max(1);
+        let mut filter = vec![[0; BLOCK_BYTES]; blocks];
+        for &hash in self.hashes.iter().flatten() {
+            block::insert(&mut filter[part_of(hash, blocks as u32) as usize], hash);
+        }
+        filter
+    }
+
+    fn counts(&self) -> Vec<Block> {
+        let blocks = self.most_repeated_values.div_ceil(REPEATED_VALUES_PER_BLOCK).next_power_of_two();
+        let fold = |neighbours: &[[u32; BLOCK_BYTES]]| {
+            let greatest = |at: usize| neighbours.iter().map(|block| block[at]).max().unwrap_or(0);
+            std::array::from_fn(|at| block::code_of(greatest(at) + self.hashes.len() as u32))
+        };
+        self.counters.chunks(COUNT_BLOCKS / blocks.min(COUNT_BLOCKS)).map(fold).collect()
+    }
+}
+
+/// Whether the zone names the column's only value, or says that it has none.
+pub(super) fn is_constant(zone: &Zone) -> bool {
+    match &zone.bounds {
+        Bounds::Empty => !zone.nan,
+        Bounds::Int(least, most) => least == most,
+        Bounds::Float(least, most) => least == most && !zone.nan,
+        Bounds::Bytes(least, most) => least == most,
+        Bounds::Unknown => false,
+    }
+}
+
+/// Whether so few values are missing between the bounds that a filter would rule out little more than they do.
+fn is_dense(zone: &Zone, distinct: usize) -> bool {
+    let Bounds::Int(least, most) = zone.bounds else { return false };
+    most.abs_diff(least) < (distinct + distinct.saturating_sub(FEW_VALUES) / 8) as u128
+}
