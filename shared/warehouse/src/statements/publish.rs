@@ -31,7 +31,7 @@ pub(super) async fn publish(context: &mut Context<'_>, name: &TableName) -> Resu
         let mut foreign = files.load(&warehouse.catalog).await?;
         foreign.retain(|file| !is_exportable(file, &table.definition.columns));
         if !foreign.is_empty() {
-            return Ok(Action::Round(context.rewrite(table, batches(foreign)).await?, String::new()));
+            return Ok(Action::Round(context.rewrite(table, batches(foreign), TAG).await?, String::new()));
         }
         let export = Export {
             catalog: &warehouse.catalog,
