@@ -22,6 +22,15 @@ Parameters:
     Description: query.asl.json, in the bucket
     Type: String
     Default: query.asl.json
+  MaintainDefinitionKey:
+    Description: maintain.asl.json, in the bucket
+    Type: String
+    Default: maintain.asl.json
+  MaintainSchedule:
+    Description: When upkeep runs, as an EventBridge schedule expression, or "never"
+    Type: String
+    Default: rate(1 hour)
+    AllowedPattern: never|(rate|cron)\(.+\)
   Revision:
     Description: Differs whenever the functions' code or settings do, so that new versions are published
     Type: String
@@ -62,6 +71,7 @@ Conditions:
   IsData: !Equals [!Ref Bucket, ""]
   IsCompute: !Not [!Condition IsData]
   HasOutsideBuckets: !Not [!Equals [!Ref OutsideBuckets, ""]]
+  IsScheduled: !And [!Condition IsCompute, !Not [!Equals [!Ref MaintainSchedule, never]]]
 
 Resources:
   DataBucket:
@@ -81,6 +91,7 @@ Resources:
         BlockPublicPolicy: true
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
+      # Age says nothing about whether any other object is needed, so those are left to garbage collection.
       LifecycleConfiguration:
         Rules:
           - Id: expire-work
@@ -113,7 +124,7 @@ Resources:
       LogGroupName: !Sub /aws/lambda/${AWS::StackName}
       RetentionInDays: !Ref LogDays
 
-  # What any function needs to run a task. No function can delete anything, or write its own code.
+  # What any function needs to run a task. No function can write its own code, and only upkeep's can delete.
   TaskPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: IsCompute
@@ -135,6 +146,8 @@ Resources:
             Action: s3:PutObject
             Resource:
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/data/*
+              - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/sequences/*
+              - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/temp/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/work/*
           - !If
             - HasOutsideBuckets
@@ -161,6 +174,7 @@ Resources:
             Action: s3:PutObject
             Resource:
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/head
+              - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/iceberg/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/log/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/meta/*
 
@@ -320,6 +334,133 @@ Resources:
         Work: !Ref WorkVersion
         Merge: !Ref MergeVersion
 
+  MaintainRole:
+    Type: AWS::IAM::Role
+    Condition: IsCompute
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns: [!Ref TaskPolicy, !Ref CommitPolicy]
+      Policies:
+        - PolicyName: upkeep
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/control/upkeep
+              # Not `head`, and not the old versions that a bucket with versioning keeps.
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/data/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/iceberg/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/log/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/meta/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/sequences/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/temp/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/work/*
+
+  MaintainFunction:
+    Type: AWS::Lambda::Function
+    Condition: IsCompute
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-maintain
+      Handler: maintain
+      Role: !GetAtt MaintainRole.Arn
+      Timeout: 900
+      Runtime: provided.al2023
+      Architectures: [!Ref Architecture]
+      Code: {S3Bucket: !Ref Bucket, S3Key: !Ref PackageKey}
+      MemorySize: !Ref MemoryMb
+      EphemeralStorage: {Size: 10240}
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Environment:
+        Variables:
+          MAYFLY_WAREHOUSE: !Sub s3://${Bucket}/warehouse
+          MAYFLY_REVISION: !Ref Revision
+          MAYFLY_PRICES: !Ref Prices
+          MAYFLY_DISK_MB: "10240"
+
+  # What its steps pass to each other is in this build's encoding too.
+  MaintainVersion:
+    Type: AWS::Lambda::Version
+    Condition: IsCompute
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
+    Properties:
+      FunctionName: !Ref MaintainFunction
+      Description: !Ref Revision
+
+  MaintainMachineRole:
+    Type: AWS::IAM::Role
+    Condition: IsCompute
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: states.amazonaws.com}
+            Action: sts:AssumeRole
+            Condition:
+              StringEquals: {aws:SourceAccount: !Ref AWS::AccountId}
+      Policies:
+        - PolicyName: invoke
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !Sub ${MaintainFunction.Arn}:*
+              - Effect: Allow
+                Action: states:StartExecution
+                Resource: !Ref QueryStateMachine
+              # Step Functions needs the rest to wait for an execution's end.
+              - Effect: Allow
+                Action: [states:DescribeExecution, states:StopExecution]
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-query:*
+              - Effect: Allow
+                Action: [events:PutTargets, events:PutRule, events:DescribeRule]
+                Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/StepFunctionsGetEventsForStepFunctionsExecutionRule
+
+  MaintainStateMachine:
+    Type: AWS::StepFunctions::StateMachine
+    Condition: IsCompute
+    Properties:
+      StateMachineName: !Sub ${AWS::StackName}-maintain
+      StateMachineType: STANDARD
+      RoleArn: !GetAtt MaintainMachineRole.Arn
+      DefinitionS3Location: {Bucket: !Ref Bucket, Key: !Ref MaintainDefinitionKey}
+      DefinitionSubstitutions:
+        Maintain: !Ref MaintainVersion
+        QueryMachine: !Ref QueryStateMachine
+
+  ScheduleRole:
+    Type: AWS::IAM::Role
+    Condition: IsScheduled
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: events.amazonaws.com}, Action: sts:AssumeRole}]
+      Policies:
+        - PolicyName: start-upkeep
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement: [{Effect: Allow, Action: states:StartExecution, Resource: !Ref MaintainStateMachine}]
+
+  Schedule:
+    Type: AWS::Events::Rule
+    Condition: IsScheduled
+    Properties:
+      Name: !Sub ${AWS::StackName}-maintain
+      ScheduleExpression: !Ref MaintainSchedule
+      Targets:
+        - Id: maintain
+          Arn: !Ref MaintainStateMachine
+          RoleArn: !GetAtt ScheduleRole.Arn
+          Input: '{"scheduled": true}'
+
   ApiRole:
     Type: AWS::IAM::Role
     Condition: IsCompute
@@ -428,3 +569,6 @@ Outputs:
   StateMachine:
     Condition: IsCompute
     Value: !Ref QueryStateMachine
+  MaintainMachine:
+    Condition: IsCompute
+    Value: !Ref MaintainStateMachine

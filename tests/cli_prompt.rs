@@ -73,7 +73,11 @@ fn the_prompt_outlives_errors_and_ctrl_c_and_keeps_a_private_history() {
     terminal.press("\x03");
     terminal.wait_for("ERROR 57014");
     terminal.ask("\x1b[A\x1b[A\x1b[A\r", "n\r\n42\r\n");
-    terminal.ask("\\q\r", "\n");
+    terminal.ask("begin;\r", "mayfly*> ");
+    terminal.press("select 1 / 0;\r");
+    terminal.wait_for("mayfly!> ");
+    terminal.press("\\q\r");
+    terminal.wait_for("rolled back");
     assert!(terminal.script.wait().unwrap().success());
 
     let history = sandbox.path(".mayfly_history");

@@ -39,6 +39,17 @@ impl Sandbox {
         self
     }
 
+    /// The names of all files under a folder, which need not exist.
+    pub fn files(&self, folder: &str) -> Vec<String> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(self.path(folder)).into_iter().flatten().flatten() {
+            let name = format!("{folder}/{}", entry.file_name().display());
+            files.extend(if entry.path().is_dir() { self.files(&name) } else { vec![name] });
+        }
+        files.sort();
+        files
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         self.program(env!("CARGO_BIN_EXE_mayfly"), arguments)
     }

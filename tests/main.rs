@@ -2,17 +2,22 @@
 #![allow(clippy::unwrap_used, reason = "helpers are test code too")]
 
 mod api;
+mod bank;
 mod catalog;
 mod cli;
 mod cli_prompt;
+mod cli_sessions;
 mod command;
 mod copy;
 mod copy_cuts;
 mod copy_parquet;
 mod copy_s3;
 mod copy_text;
+mod crashes;
+mod damage;
 mod dialect;
 mod fanout;
+mod full_disk;
 mod harness;
 mod iceberg;
 mod kernels;
@@ -25,3 +30,4 @@ mod storage;
 mod tables;
 mod tpch;
 mod tpch_data;
+mod upkeep;

@@ -1,13 +1,14 @@
 //! One session, and the running of one statement in it.
 
+use std::path::Path;
+
 use async_trait::async_trait;
 use mayfly_catalog::{Progress, Result};
-use mayfly_warehouse::bill::Prices;
-use mayfly_warehouse::{Options, RowSink, Rows, Session, Summary, Warehouse};
+use mayfly_warehouse::{RowSink, Rows, Session, Summary, TransactionStatus, Warehouse};
 
-use crate::destination::{Destination, Embedded};
+use crate::destination::Destination;
 use crate::interrupt;
-use crate::output::{Spool, Stop, Style};
+use crate::output::{self, Spool, Stop, Style};
 use crate::progress_bar::ProgressBar;
 use crate::remote::Remote;
 
@@ -20,12 +21,13 @@ impl Connection {
     pub async fn open(destination: Destination) -> Result<Self> {
         interrupt::listen()?;
         match destination {
-            Destination::Embedded(Embedded { location, memory_bytes }) => {
-                let options = Options { create: true, memory_bytes, prices: Prices::from_env()?, ..Options::default() };
-                Ok(Self::Embedded {
-                    warehouse: Warehouse::open(&location, options).await?,
-                    session: Session::default(),
-                })
+            Destination::Embedded(embedded) => {
+                let is_new_folder = !embedded.location.contains("://") && !Path::new(&embedded.location).exists();
+                let connection = Self::Embedded { warehouse: embedded.open(true).await?, session: Session::default() };
+                if is_new_folder {
+                    connection.reach().await?;
+                }
+                Ok(connection)
             }
             Destination::Stack { endpoint, token } => Remote::new(&endpoint, &token).map(Self::Stack),
         }
@@ -44,6 +46,44 @@ impl Connection {
     pub async fn run(&mut self, sql: &str) -> Result<Summary> {
         let _running = interrupt::Running::start();
         self.execute(sql, &mut Spool::new(Style::default())).await
+    }
+
+    /// Finds or makes an embedded warehouse now, and not at the first statement that needs it.
+    pub async fn reach(&self) -> Result<()> {
+        match self {
+            Self::Embedded { warehouse, .. } => warehouse.commit_number().await.map(drop),
+            Self::Stack(_) => Ok(()),
+        }
+    }
+
+    pub fn transaction(&self) -> Option<TransactionStatus> {
+        match self {
+            Self::Embedded { session, .. } => session.transaction(),
+            Self::Stack(remote) => remote.transaction(),
+        }
+    }
+
+    /// Ends the session. It cannot fail: a transaction that nobody commits has changed nothing.
+    pub async fn close(mut self) {
+        interrupt::clear();
+        if self.transaction().is_some() {
+            output::say(match &self {
+                Self::Stack(remote) if remote.is_in_doubt() => {
+                    "WARNING: the open transaction was rolled back, unless the last statement committed it"
+                }
+                _ => "WARNING: the open transaction was rolled back; only COMMIT keeps a transaction's changes",
+            });
+        }
+        let closed = match &mut self {
+            Self::Embedded { warehouse, session } => warehouse.close(session).await,
+            Self::Stack(remote) => remote.close().await,
+        };
+        if let Err(error) = closed {
+            output::say(&format!(
+                "WARNING: the session's locks and temporary files are left to expire: {}",
+                error.message
+            ));
+        }
     }
 
     async fn execute(&mut self, sql: &str, spool: &mut Spool) -> Result<Summary> {

@@ -3,6 +3,8 @@
 use std::env;
 
 use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_warehouse::bill::Prices;
+use mayfly_warehouse::{Options, Warehouse};
 
 /// clap does not read the first two from the environment, because a flag must beat the other one's variable too.
 #[derive(clap::Args)]
@@ -27,6 +29,18 @@ pub enum Destination {
 pub struct Embedded {
     pub location: String,
     pub memory_bytes: Option<u64>,
+}
+
+impl Embedded {
+    /// Reads nothing yet. With `create`, the first statement makes the warehouse if there is none.
+    pub async fn open(self, create: bool) -> Result<Warehouse> {
+        let Self { location, memory_bytes } = self;
+        Warehouse::unchecked(
+            &location,
+            Options { create, memory_bytes, prices: Prices::from_env()?, ..Options::default() },
+        )
+        .await
+    }
 }
 
 const DEFAULT_WAREHOUSE: &str = "./warehouse";
@@ -63,6 +77,16 @@ impl DestinationArgs {
             Some(_) => Err(invalid("-w, --endpoint and --memory-limit do not apply here; name the stack with --stack")),
             None => Ok(()),
         }
+    }
+
+    /// For a command that only this process can run, on data that matters: it must not take `./warehouse` for the
+    /// stack that the environment names.
+    pub fn only_embedded(self) -> Result<Embedded> {
+        if self.warehouse.is_none() && variable("MAYFLY_WAREHOUSE")?.is_none() && variable("MAYFLY_ENDPOINT")?.is_some()
+        {
+            return Err(invalid("this command runs only in this process; name the stack's warehouse with -w s3://..."));
+        }
+        self.embedded()
     }
 
     /// For a command that runs only in this process.

@@ -1,19 +1,20 @@
 //! Ctrl-C. The first cancels the running statement; a second, or one while nothing runs, ends the process.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use mayfly_catalog::{Error, Progress, Result, SqlState};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
-static RUNNING: AtomicBool = AtomicBool::new(false);
+static RUNNING: AtomicUsize = AtomicUsize::new(0);
 static REQUESTED: AtomicBool = AtomicBool::new(false);
 static WAKE: Notify = Notify::const_new();
 
+const SIGXFSZ: i32 = 25;
 /// As if ended by SIGINT.
-const INTERRUPTED_STATUS: i32 = 130;
+pub const INTERRUPTED_STATUS: u8 = 130;
 
-/// While it lives, there is a statement to cancel.
+/// While one lives, there is a statement to cancel or a session to close.
 pub struct Running(());
 
 /// Listens on a thread of its own, because a statement may keep all of the runtime's busy.
@@ -22,12 +23,14 @@ pub fn listen() -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         let mut interrupts = {
             let _context = runtime.enter();
+            // Once this is handled, a write past `ulimit -f` is an error like a full disk, and does not end the process.
+            drop(signal(SignalKind::from_raw(SIGXFSZ))?);
             signal(SignalKind::interrupt())?
         };
         std::thread::Builder::new().spawn(move || {
             while runtime.block_on(interrupts.recv()).is_some() {
-                if !RUNNING.load(SeqCst) || REQUESTED.swap(true, SeqCst) {
-                    std::process::exit(INTERRUPTED_STATUS);
+                if RUNNING.load(SeqCst) == 0 || REQUESTED.swap(true, SeqCst) {
+                    std::process::exit(INTERRUPTED_STATUS.into());
                 }
                 WAKE.notify_waiters();
             }
@@ -69,13 +72,13 @@ pub async fn requested() -> Error {
 
 impl Running {
     pub fn start() -> Self {
-        RUNNING.store(true, SeqCst);
+        RUNNING.fetch_add(1, SeqCst);
         Self(())
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        RUNNING.store(false, SeqCst);
+        RUNNING.fetch_sub(1, SeqCst);
     }
 }

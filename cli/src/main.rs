@@ -11,6 +11,7 @@ mod prompt;
 mod remote;
 mod script;
 mod sql;
+mod upkeep;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -39,6 +40,10 @@ enum Command {
     Demo,
     /// Run SQL from -c, -f or standard input, or at a prompt
     Sql(sql::SqlArgs),
+    /// Vacuum the tables that are due, refresh publications, and delete what nothing needs
+    Maintain,
+    /// Verify every checksum and reference, of history and snapshots too
+    Check,
     /// Create or update the stack on AWS, and print its endpoint and token
     Deploy(deploy::DeployArgs),
     /// Delete the stack on AWS, but keep its bucket
@@ -52,6 +57,8 @@ fn main() -> ExitCode {
     match start(Arguments::parse()) {
         Ok(()) | Err(Stop::PipeClosed { work_left: false }) => ExitCode::SUCCESS,
         Err(Stop::PipeClosed { work_left: true }) => ExitCode::from(PIPE_CLOSED_STATUS),
+        Err(Stop::Interrupted) => ExitCode::from(interrupt::INTERRUPTED_STATUS),
+        Err(Stop::Reported) => ExitCode::FAILURE,
         Err(Stop::Failed(error)) => {
             output::report(&error);
             ExitCode::FAILURE
@@ -72,6 +79,8 @@ async fn run(Arguments { command, destination }: Arguments) -> Result<(), Stop> 
     match command {
         Command::Demo => demo::run(destination.embedded()?).await,
         Command::Sql(arguments) => sql::run(arguments, destination.resolve()?).await,
+        Command::Maintain => upkeep::maintain(destination.only_embedded()?).await,
+        Command::Check => upkeep::check(destination.only_embedded()?).await,
         Command::Deploy(arguments) => Ok(deploy::deploy(destination.none().map(|()| arguments)?).await?),
         Command::Destroy(arguments) => Ok(deploy::destroy(destination.none().map(|()| arguments)?).await?),
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use mayfly_catalog::{Error, SqlState};
-use mayfly_warehouse::{is_complete, split_script};
+use mayfly_warehouse::{TransactionStatus, is_complete, split_script};
 use rustyline::error::ReadlineError;
 use rustyline::history::{FileHistory, History};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
@@ -21,7 +21,7 @@ const HELP: &str =
 /// A statement with one of these may hold a secret, and stays out of the history.
 const SECRET_WORDS: [&str; 5] = ["access_key", "credentials", "password", "symmetric_key", "session_token"];
 
-pub async fn run(mut connection: Connection, style: Style) -> Result<(), Stop> {
+pub async fn run(connection: &mut Connection, style: Style) -> Result<(), Stop> {
     let mut history = FileHistory::with_config(&config().map_err(terminal_failed)?);
     let mut file = history_path();
     if let Some(path) = file.as_ref().filter(|path| path.exists())
@@ -29,9 +29,10 @@ pub async fn run(mut connection: Connection, style: Style) -> Result<(), Stop> {
     {
         output::say(&format!("The history in {} cannot be read: {cause}", path.display()));
     }
+    connection.reach().await?;
     output::say(&format!("Mayfly {}\n{HELP}", env!("CARGO_PKG_VERSION")));
     loop {
-        let text = match block_in_place(|| read_entry(&mut history)) {
+        let text = match block_in_place(|| read_entry(&mut history, connection.transaction())) {
             Ok(text) => text,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),
@@ -45,7 +46,7 @@ pub async fn run(mut connection: Connection, style: Style) -> Result<(), Stop> {
             Entry::Sql => {
                 interrupt::clear();
                 remember(&mut history, &mut file, &text);
-                match sql::run_text(&mut connection, &text, style).await {
+                match sql::run_text(connection, &text, style).await {
                     Err(Stop::Failed(error)) => output::report(&error),
                     outcome => outcome?,
                 }
@@ -104,10 +105,14 @@ fn config() -> rustyline::Result<Config> {
 }
 
 /// An editor takes SIGINT for as long as it lives, so there is none while a statement runs.
-fn read_entry(history: &mut FileHistory) -> rustyline::Result<String> {
+fn read_entry(history: &mut FileHistory, transaction: Option<TransactionStatus>) -> rustyline::Result<String> {
     let mut editor = Editor::with_history(config()?, std::mem::take(history))?;
     editor.set_helper(Some(WholeStatements));
-    let entry = editor.readline("mayfly> ");
+    let entry = editor.readline(match transaction {
+        None => "mayfly> ",
+        Some(TransactionStatus::Open) => "mayfly*> ",
+        Some(TransactionStatus::Failed) => "mayfly!> ",
+    });
     *history = std::mem::take(editor.history_mut());
     entry
 }

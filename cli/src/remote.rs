@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use mayfly_api::{BODY_BYTES, Refusal, Submission};
 use mayfly_catalog::{Error, Result, SqlState};
-use mayfly_warehouse::Summary;
 use mayfly_warehouse::execution::{Answer, Part, RunId, Status};
+use mayfly_warehouse::{Summary, TransactionStatus};
 use reqwest::{Client, Method, StatusCode, Url, header};
 
 use crate::interrupt;
-use crate::output::Spool;
+use crate::output::{Spool, Style};
 
 /// The gateway answers within 29 seconds; the rest is for a slow line.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -19,6 +19,9 @@ pub struct Remote {
     client: Client,
     statements: Url,
     session: Option<RunId>,
+    transaction: Option<TransactionStatus>,
+    /// A statement was sent and its end was not seen, so `session` and `transaction` may be out of date.
+    in_doubt: bool,
 }
 
 impl Remote {
@@ -40,17 +43,50 @@ impl Remote {
             client = client.no_proxy();
         }
         let client = client.redirect(reqwest::redirect::Policy::none()).build().map_err(Error::internal)?;
-        Ok(Self { client, statements, session: None })
+        Ok(Self { client, statements, session: None, transaction: None, in_doubt: false })
+    }
+
+    pub fn transaction(&self) -> Option<TransactionStatus> {
+        self.transaction
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt
+    }
+
+    /// Frees the session's locks. Its temporary files are left to upkeep, since the API cannot delete.
+    pub async fn close(&mut self) -> Result<()> {
+        if self.transaction.is_none() {
+            return Ok(());
+        }
+        self.execute("ROLLBACK", &mut Spool::new(Style::default())).await.map(drop)
     }
 
     /// Runs one statement. Ctrl-C cancels it, and still waits to learn how it ended.
     pub async fn execute(&mut self, sql: &str, spool: &mut Spool) -> Result<Summary> {
-        let mut answer = self.submit(sql).await?;
-        let (url, started) = (format!("{}/{}", self.statements, answer.id), Instant::now());
+        interrupt::check()?;
+        let answer = match (self.submit(sql).await, self.session) {
+            // The statement in doubt did arrive, and has the session.
+            (Err(error), Some(used)) if error.state == SqlState::OBJECT_IN_USE && self.in_doubt => {
+                let earlier = self.send(Method::GET, &self.url_of(used.successor()), Vec::new()).await?;
+                match self.follow(earlier, &mut Spool::new(Style::default())).await {
+                    Err(error) if self.in_doubt => return Err(error),
+                    _ => self.submit(sql).await?,
+                }
+            }
+            (answer, _) => answer?,
+        };
+        self.follow(answer, spool).await
+    }
+
+    async fn follow(&mut self, mut answer: Answer, spool: &mut Spool) -> Result<Summary> {
+        self.in_doubt = true;
+        let (url, started) = (self.url_of(answer.id), Instant::now());
         let (mut wide_row, mut cancelled) = (String::new(), false);
         loop {
             if answer.status != Status::Running {
-                self.session = answer.session;
+                (self.session, self.transaction) = (answer.session, answer.transaction);
+                self.in_doubt = false;
             }
             if let Some(error) = answer.error {
                 return Err(error);
@@ -90,10 +126,16 @@ impl Remote {
             return Err(Refusal::too_large().error);
         }
         let answer = self.send(Method::POST, self.statements.as_str(), body).await;
-        if answer.as_ref().is_err_and(|error| error.state == SqlState::CONNECTION_DOES_NOT_EXIST) {
-            self.session = None;
+        match answer.as_ref().map_err(|error| error.state) {
+            Err(SqlState::CONNECTION_DOES_NOT_EXIST) => (self.session, self.transaction) = (None, None),
+            Err(SqlState::STATEMENT_COMPLETION_UNKNOWN) => self.in_doubt = true,
+            _ => {}
         }
         answer
+    }
+
+    fn url_of(&self, id: RunId) -> String {
+        format!("{}/{id}", self.statements)
     }
 
     /// Tries again when that is safe: a POST only if it is known not to have run.

@@ -32,7 +32,7 @@ impl Sandbox {
             prices: Prices::from_env()?,
             ..Options::default()
         };
-        let warehouse = Warehouse::open(&setting::<String>("MAYFLY_WAREHOUSE")?, options).await?;
+        let warehouse = Warehouse::unchecked(&setting::<String>("MAYFLY_WAREHOUSE")?, options).await?;
         let settings = Settings { function, revision: setting("MAYFLY_REVISION")?, ..Settings::default() };
         Ok(Self { warehouse, settings, unbilled_start: Mutex::new(started.elapsed()) })
     }

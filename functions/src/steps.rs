@@ -1,4 +1,4 @@
-//! The handlers that the query state machine calls.
+//! The handlers that the state machines call.
 
 use lambda_runtime::{Diagnostic, Error, LambdaEvent, run, service_fn};
 use mayfly_warehouse::execution::{Input, RunId, Task};
@@ -25,6 +25,13 @@ pub async fn work(sandbox: &Sandbox) -> Result<(), Error> {
 pub async fn merge(sandbox: &Sandbox) -> Result<(), Error> {
     run(service_fn(|LambdaEvent::<Event> { payload, context }| async move {
         sandbox.executor(&context).merge(payload.into()).await.map_err(thrown)
+    }))
+    .await
+}
+
+pub async fn maintain(sandbox: &Sandbox) -> Result<(), Error> {
+    run(service_fn(|LambdaEvent::<Event> { payload, context }| async move {
+        sandbox.executor(&context).maintain(payload.into()).await.map_err(thrown)
     }))
     .await
 }

@@ -24,7 +24,17 @@ pub struct Results {
     pub statements: Vec<Value>,
 }
 
+/// Requests that each continue the session of the one before.
+pub struct Conversation {
+    client: Client,
+    token: Value,
+}
+
 impl Client {
+    pub fn conversation(&self) -> Conversation {
+        Conversation { client: self.clone(), token: Value::Null }
+    }
+
     pub async fn send(&self, method: Method, path: &str, body: String) -> (u16, Value) {
         let request = http().request(method, format!("{}{path}", self.endpoint)).body(body);
         let request = if self.token.is_empty() { request } else { request.bearer_auth(&self.token) };
@@ -35,7 +45,7 @@ impl Client {
     }
 
     pub async fn post(&self, sql: &str) -> Value {
-        self.served(Method::POST, "/v1/statements", json!({"sql": sql}).to_string()).await
+        self.conversation().post(sql).await
     }
 
     pub async fn get(&self, id: &Value) -> Value {
@@ -48,9 +58,7 @@ impl Client {
 
     /// Runs a script that must succeed.
     pub async fn run(&self, sql: &str) -> Results {
-        let results = self.follow(self.post(sql).await).await;
-        assert_eq!(results.answer["status"], "finished", "{sql:.200}: {}", results.answer["error"]);
-        results
+        self.conversation().run(sql).await
     }
 
     pub async fn follow(&self, mut answer: Value) -> Results {
@@ -91,6 +99,35 @@ impl Client {
     async fn served(&self, method: Method, path: &str, body: String) -> Value {
         let (status, answer) = self.send(method, path, body).await;
         assert_eq!(status, 200, "{answer}");
+        answer
+    }
+}
+
+impl Conversation {
+    pub async fn post(&self, sql: &str) -> Value {
+        self.client.served(Method::POST, "/v1/statements", json!({"sql": sql, "session": self.token}).to_string()).await
+    }
+
+    pub async fn follow(&mut self, answer: Value) -> Results {
+        let results = self.client.follow(answer).await;
+        self.token = results.answer["session"].clone();
+        results
+    }
+
+    pub async fn try_run(&mut self, sql: &str) -> Results {
+        self.follow(self.post(sql).await).await
+    }
+
+    pub async fn run(&mut self, sql: &str) -> Results {
+        let results = self.try_run(sql).await;
+        assert_eq!(results.answer["status"], "finished", "{sql:.200}: {}", results.answer["error"]);
+        results
+    }
+
+    /// Returns the last answer.
+    pub async fn fails(&mut self, sql: &str) -> Value {
+        let answer = self.try_run(sql).await.answer;
+        assert_eq!(answer["status"], "failed", "{sql}");
         answer
     }
 }

@@ -58,6 +58,14 @@ impl Rig {
         std::fs::remove_file(self.path(&format!("work/{}/{name}", id.to_string().trim_matches('"')))).unwrap();
     }
 
+    /// Moves a time in an object of the run far into the past.
+    pub fn backdate(&self, id: &Value, name: &str, pointer: &str) {
+        let path = self.path(&format!("work/{}/{name}", id.as_str().unwrap()));
+        let mut object: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        *object.pointer_mut(pointer).unwrap() = json!("2001-01-01T00:00:00Z");
+        std::fs::write(path, object.to_string()).unwrap();
+    }
+
     /// The rows of `t`, counted by a run of its own.
     pub async fn count(&self) -> Value {
         let machine = Machine { settings: unhurried(), own_id: RunId::random(), ..self.machine.clone() };
@@ -107,6 +115,16 @@ impl Machine {
 
     pub async fn merge(&self, state: Value) -> Value {
         self.call(|executor, retries| executor.merge(self.input(&state, retries))).await
+    }
+
+    /// One step of the maintain state machine, and the large chores that it asks for.
+    pub async fn maintain(&self, state: &Value, retries: u64) -> Value {
+        let state = json!(self.executor(PATIENCE).maintain(self.input(state, retries)).await.unwrap());
+        assert!(state["next"] != "maintain" || state.to_string().len() < 300, "{state}");
+        for run in state["runs"].as_array().into_iter().flatten() {
+            self.finish(run.clone()).await;
+        }
+        state
     }
 
     /// What Catch leads to when the step that was given `state` crashed at every try.

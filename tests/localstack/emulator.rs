@@ -47,16 +47,31 @@ impl Emulator {
         if response.status() == 404 { None } else { Some(response.error_for_status().unwrap().json().await.unwrap()) }
     }
 
-    /// Starts a stack's state machine as its console would, and returns the execution's name.
-    pub async fn start(&self, stack: &str, sql: &str) -> String {
-        let (name, machine) = (unique("typed"), format!("{STATES}:stateMachine:{stack}-query"));
-        let input = json!({"sql": sql}).to_string();
-        self.states("StartExecution", json!({"stateMachineArn": machine, "name": name, "input": input})).await;
-        name
+    /// Runs a state machine as its console would.
+    pub async fn run_machine(&self, machine: &str, input: Value) -> Execution {
+        let (name, arn) = (unique("typed"), format!("{STATES}:stateMachine:{machine}"));
+        self.states("StartExecution", json!({"stateMachineArn": arn, "name": name, "input": input.to_string()})).await;
+        self.ended_on(machine, &name).await
     }
 
+    /// An execution of a stack's query state machine.
     pub async fn ended(&self, stack: &str, name: &str) -> Execution {
-        let execution = json!({"executionArn": format!("{STATES}:execution:{stack}-query:{name}")});
+        self.ended_on(&format!("{stack}-query"), name).await
+    }
+
+    /// The location of the warehouse of the stack that `up` deployed.
+    pub async fn warehouse(&self) -> String {
+        let function = self.function("mayfly-plan").await.unwrap();
+        function["Environment"]["Variables"]["MAYFLY_WAREHOUSE"].as_str().unwrap().to_owned()
+    }
+
+    /// Calls EventBridge.
+    pub async fn events(&self, action: &str, body: Value) -> Value {
+        self.call("events", &format!("AWSEvents.{action}"), body).await
+    }
+
+    async fn ended_on(&self, machine: &str, name: &str) -> Execution {
+        let execution = json!({"executionArn": format!("{STATES}:execution:{machine}:{name}")});
         let started = Instant::now();
         loop {
             let description = self.states("DescribeExecution", execution.clone()).await;
@@ -70,7 +85,7 @@ impl Emulator {
     }
 
     pub async fn execute(&self, sql: &str) -> Execution {
-        self.ended("mayfly", &self.start("mayfly", sql).await).await
+        self.run_machine("mayfly-query", json!({"sql": sql})).await
     }
 
     /// The process of every invocation of a worker so far, oldest first.
@@ -89,9 +104,13 @@ impl Emulator {
         }
     }
 
-    async fn states(&self, action: &str, body: Value) -> Value {
-        let request = self.request(Method::POST, "states", "").header("Content-Type", "application/x-amz-json-1.0");
-        let request = request.header("X-Amz-Target", format!("AWSStepFunctions.{action}")).body(body.to_string());
+    pub async fn states(&self, action: &str, body: Value) -> Value {
+        self.call("states", &format!("AWSStepFunctions.{action}"), body).await
+    }
+
+    async fn call(&self, service: &str, target: &str, body: Value) -> Value {
+        let request = self.request(Method::POST, service, "").header("Content-Type", "application/x-amz-json-1.0");
+        let request = request.header("X-Amz-Target", target).body(body.to_string());
         request.send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
     }
 

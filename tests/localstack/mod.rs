@@ -4,3 +4,5 @@ mod deploying;
 mod emulator;
 mod statements;
 mod tpch;
+mod transactions;
+mod upkeep;

@@ -18,6 +18,7 @@ use package::Package;
 use stack::{Description, Parameters, Stack, TEMPLATE};
 
 const QUERY_DEFINITION: &str = include_str!("../../../statemachines/query.asl.json");
+const MAINTAIN_DEFINITION: &str = include_str!("../../../statemachines/maintain.asl.json");
 const DATA_SUFFIX: &str = "-data";
 const TOKEN_HASH: &str = "TokenHash";
 
@@ -44,6 +45,9 @@ pub struct DeployArgs {
     /// How long the functions' logs are kept, of the periods that CloudWatch offers [at first: 30]
     #[arg(long, value_name = "DAYS")]
     log_days: Option<u32>,
+    /// When upkeep runs: 'rate(...)' or 'cron(...)' as EventBridge has them, or never [at first: 'rate(1 hour)']
+    #[arg(long, value_name = "SCHEDULE", value_parser = schedule)]
+    maintain: Option<String>,
     /// Make a new admin token; the old one stops working
     #[arg(long)]
     rotate_token: bool,
@@ -95,6 +99,7 @@ pub async fn deploy(args: DeployArgs) -> Result<()> {
         ("Architecture".into(), package.architecture().into()),
         ("PackageKey".into(), upload(&store, package.bytes, "zip").await?),
         ("QueryDefinitionKey".into(), upload(&store, QUERY_DEFINITION.into(), "asl.json").await?),
+        ("MaintainDefinitionKey".into(), upload(&store, MAINTAIN_DEFINITION.into(), "asl.json").await?),
     ]);
     let revision = fingerprint(format!("{TEMPLATE}{settings:?}").as_bytes());
     let mut parameters: Parameters = settings.into_iter().map(|(name, value)| (name, Some(value))).collect();
@@ -107,6 +112,7 @@ pub async fn deploy(args: DeployArgs) -> Result<()> {
         None => stack.output("Endpoint")?.to_owned(),
     };
     eprintln!("The warehouse is {location}\nThe state machine is {}", stack.output("StateMachine")?);
+    eprintln!("Upkeep's state machine is {}", stack.output("MaintainMachine")?);
     match token {
         Some(_) => eprintln!("Keep the token: only its hash is stored, so it cannot be shown again."),
         None => eprintln!("The token is unchanged; --rotate-token makes a new one."),
@@ -145,6 +151,7 @@ impl DeployArgs {
             ("HandoverMs", number(self.handover_ms)),
             ("Prices", self.prices.clone()),
             ("LogDays", number(self.log_days)),
+            ("MaintainSchedule", self.maintain.clone()),
         ];
         options.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
     }
@@ -194,6 +201,13 @@ fn bucket_name(name: &str) -> Result<String, &'static str> {
     let name = name.trim().trim_start_matches("s3://").trim_end_matches('/');
     let valid = name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-'));
     valid.then(|| name.to_owned()).ok_or("give a bucket's whole name, with no prefix or wildcard")
+}
+
+fn schedule(text: &str) -> Result<String, &'static str> {
+    let is_expression = (text.starts_with("rate(") || text.starts_with("cron(")) && text.ends_with(')');
+    (is_expression || text == "never")
+        .then(|| text.to_owned())
+        .ok_or("use 'rate(6 hours)', 'cron(0 3 * * ? *)' or never")
 }
 
 fn invalid(message: String) -> Error {

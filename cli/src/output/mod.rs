@@ -42,6 +42,10 @@ enum Format {
 /// Why a command ends early.
 pub enum Stop {
     Failed(Error),
+    /// It has failed, and has said why.
+    Reported,
+    /// Ctrl-C came while no statement ran.
+    Interrupted,
     /// Whoever read our output has gone, as `head` does.
     PipeClosed {
         work_left: bool,
@@ -85,6 +89,11 @@ pub fn print_line(text: &str) -> Result<(), Stop> {
     write_out(|out| writeln!(out, "{text}"))
 }
 
+/// The same for a line that quotes stored names.
+pub fn print_harmless(text: &str) -> Result<(), Stop> {
+    print_line(&harmless(text))
+}
+
 pub fn report(error: &Error) {
     say(&error.to_string());
 }
@@ -93,6 +102,15 @@ pub fn report(error: &Error) {
 pub fn say(message: &str) {
     let lines: Vec<_> = message.split('\n').map(harmless).collect();
     let _ = writeln!(io::stderr(), "{}", lines.join("\n"));
+}
+
+impl Stop {
+    /// Says now what would otherwise be said as the process ends.
+    pub fn report(self) -> Self {
+        let Self::Failed(error) = &self else { return self };
+        report(error);
+        Self::Reported
+    }
 }
 
 impl From<Error> for Stop {

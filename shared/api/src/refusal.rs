@@ -5,6 +5,7 @@ use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use mayfly_catalog::{Error, SqlState};
+use mayfly_warehouse::execution::RunId;
 use serde::{Deserialize, Serialize};
 
 use crate::BODY_BYTES;
@@ -14,11 +15,14 @@ pub struct Refusal {
     #[serde(skip)]
     status: StatusCode,
     pub error: Error,
+    /// The request that has used the session's token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) id: Option<RunId>,
 }
 
 impl Refusal {
     pub(crate) fn new(status: StatusCode, state: SqlState, message: impl Into<String>) -> Self {
-        Self { status, error: Error::new(state, message) }
+        Self { status, error: Error::new(state, message), id: None }
     }
 
     pub(crate) fn bad_request(message: String) -> Self {
@@ -44,6 +48,7 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error.state {
             SqlState::UNDEFINED_OBJECT => StatusCode::NOT_FOUND,
+            SqlState::OBJECT_IN_USE => StatusCode::CONFLICT,
             SqlState::CONNECTION_DOES_NOT_EXIST
             | SqlState::INVALID_PARAMETER_VALUE
             | SqlState::PROGRAM_LIMIT_EXCEEDED
@@ -51,7 +56,7 @@ impl From<Error> for Refusal {
             _ if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self { status, error }
+        Self { status, error, id: None }
     }
 }
 

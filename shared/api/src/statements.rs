@@ -7,6 +7,7 @@ use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use bytes::Bytes;
+use mayfly_catalog::SqlState;
 use mayfly_warehouse::execution::{Answer, Executor, Invocation, PageId, RunId};
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +37,12 @@ pub(crate) async fn submit(
     let malformed = |cause| format!(r#"the body must be {{"sql": "SELECT ..."}}: {:.200}"#, format!("{cause}"));
     let Submission { sql, session } =
         serde_json::from_slice(&body?).map_err(|cause| Refusal::bad_request(malformed(cause)))?;
-    Ok(Json(executor(&api, invocation).submit(sql, session, api.scheduler.as_ref()).await?))
+    let answer = executor(&api, invocation).submit(sql, session, api.scheduler.as_ref()).await;
+    answer.map(Json).map_err(|error| {
+        let mut refusal = Refusal::from(error);
+        refusal.id = session.filter(|_| refusal.error.state == SqlState::OBJECT_IN_USE).map(RunId::successor);
+        refusal
+    })
 }
 
 pub(crate) async fn read(

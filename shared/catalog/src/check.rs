@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use crate::catalog::OBJECTS_AT_ONCE;
 use crate::entry::{Entries, EntryKey, Link, Value};
 use crate::reach::Reach;
-use crate::{Catalog, DataFile, Error, Object, Publication, Result, Snapshot, SqlState, sequence};
+use crate::{Catalog, DataFile, Error, Object, Publication, Result, Snapshot, SqlState, TableId, sequence};
 
 /// What the metadata refers to, and what is wrong with the metadata.
 pub struct Inventory {
@@ -19,8 +19,8 @@ pub struct Inventory {
     pub objects: u64,
     /// Each with the name of a table that has or had it. A file comes once for each bitmap and place of its sketches.
     pub files: Vec<(String, Arc<DataFile>)>,
-    /// Those of the kept history, each with its table's name.
-    pub publications: Vec<(String, Arc<Publication>)>,
+    /// Those of the kept history, each with its table's name and id.
+    pub publications: Vec<(String, TableId, Arc<Publication>)>,
     pub problems: Vec<Error>,
 }
 
@@ -54,7 +54,7 @@ impl Catalog {
         Ok(Inventory {
             objects: (1 + reach.keys.len() + reach.leaves.len() + reach.manifests.len() + reach.sequences.len()) as u64,
             files: files.into_values().map(|(table, file)| (name(table), file)).collect(),
-            publications: reach.publications.iter().map(|(table, it)| (name(*table), it.clone())).collect(),
+            publications: reach.publications.iter().map(|(table, it)| (name(*table), *table, it.clone())).collect(),
             problems: reach.problems,
             snapshot,
         })

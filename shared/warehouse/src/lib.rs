@@ -13,6 +13,7 @@
 mod attempt;
 pub mod bill;
 mod block;
+mod check;
 mod commit;
 mod dependents;
 mod embedded;
@@ -31,9 +32,11 @@ mod result;
 mod session;
 mod sketches;
 mod statements;
+pub mod upkeep;
 mod warehouse;
 mod work;
 
+pub use check::{Checked, Problem};
 pub use mayfly_catalog::Progress;
 pub use mayfly_dialect::{ResultColumn, is_complete, split_script};
 pub use mayfly_stages::Ticket;

@@ -97,6 +97,10 @@ impl Store {
         object.bytes().await.map_err(|cause| self.explain(key, cause))
     }
 
+    pub async fn size(&self, key: &str) -> Result<u64> {
+        Ok(self.get_with(key, GetOptions::default().with_head(true)).await?.meta.size)
+    }
+
     /// Reads a span and verifies it.
     pub async fn read(&self, key: &str, span: Span) -> Result<Bytes> {
         Ok(self.read_all(key, &[span]).await?.swap_remove(0))

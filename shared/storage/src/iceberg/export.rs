@@ -41,14 +41,6 @@ pub fn is_exportable(file: &DataFile, columns: &[Column]) -> bool {
     })
 }
 
-/// Reads all of the publication's own objects that never change, and fails if one is damaged.
-pub async fn verify_publication(store: &Store, publication: &Publication) -> Result<()> {
-    for object in publication.exported() {
-        store.read(&object.key, object.span).await?;
-    }
-    Ok(())
-}
-
 impl Export<'_> {
     /// Every one of `files` must be [exportable](is_exportable).
     pub async fn write(&self, files: FileSet, last: Option<&Publication>) -> Result<Publication> {

@@ -1,13 +1,18 @@
 //! The metadata file: the one name that other engines are given.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Bytes;
-use mayfly_catalog::{Catalog, FileSet, Publication, Result, Store, Table, TableId, Transaction};
+use mayfly_catalog::{Catalog, Error, FileSet, Publication, Result, SqlState, Store, Table, TableId, Transaction};
 use serde_json::json;
 
 use super::types::schema;
 
 /// Not table metadata, so a reader fails on it. An empty table would pass for the truth.
 const WITHDRAWN: &[u8] = b"{\"error\": \"this table is no longer published\"}\n";
+/// Time for a first PUBLISH that has just committed to write the file.
+const WRITE_TIME: Duration = Duration::from_secs(2);
 
 pub fn pointer_of(table: TableId) -> String {
     format!("{}/current.metadata.json", folder_of(table))
@@ -36,6 +41,38 @@ pub async fn point_to_newest(catalog: &Catalog, table: TableId) -> Result<()> {
         }
         store.update(&key, |stored| Ok(wanted.clone().filter(|_| stored == seen))).await?;
     }
+}
+
+/// Fails unless the table's metadata file is that of its newest publication or of one of `kept`. It is rightly behind
+/// when PUBLISH is under way or was killed.
+pub async fn verify_pointer(catalog: &Catalog, table: TableId, kept: &[Arc<Publication>]) -> Result<()> {
+    let (store, key) = (catalog.store(), pointer_of(table));
+    let newest = async || Transaction::begin(catalog.snapshot().await?, String::new()).publication(table).await;
+    let mut stored = store.get(&key).await?;
+    if stored.is_none() {
+        if newest().await?.is_none() {
+            return Ok(());
+        }
+        tokio::time::sleep(WRITE_TIME).await;
+        stored = store.get(&key).await?;
+    }
+    let newest = newest().await?;
+    let is_sound = match &stored {
+        Some(bytes) if bytes == WITHDRAWN => true,
+        Some(bytes) => newest.iter().chain(kept).any(|it| metadata(table, it).is_ok_and(|made| made == bytes)),
+        None => newest.is_none(),
+    };
+    if is_sound {
+        return Ok(());
+    }
+    // The number tells this from a later failure, to which another PUBLISH has led.
+    let of = newest.map(|it| format!(" of commit {}", it.sequence - 1)).unwrap_or_default();
+    let (state, fault) = if stored.is_some() {
+        (SqlState::DATA_CORRUPTED, "is damaged")
+    } else {
+        (SqlState::UNDEFINED_FILE, "does not exist")
+    };
+    Err(Error::new(state, format!("{}, the metadata{of}, {fault}; PUBLISH TABLE writes it again", store.locate(&key))))
 }
 
 pub(super) fn folder_of(table: TableId) -> String {

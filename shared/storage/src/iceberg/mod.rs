@@ -15,5 +15,5 @@ mod metadata;
 mod positions;
 mod types;
 
-pub use export::{Export, is_exportable, verify_publication};
-pub use metadata::{is_stale, point_to_newest, pointer_of};
+pub use export::{Export, is_exportable};
+pub use metadata::{is_stale, point_to_newest, pointer_of, verify_pointer};

@@ -8,6 +8,7 @@ use mayfly_catalog::{Error, Result, Section, SketchKind, Sketches, Slot, SqlStat
 use twox_hash::XxHash3_64;
 
 use super::block::{BLOCK_BYTES, Block, part_of};
+use crate::verify::READ_BYTES;
 
 pub(crate) const EXTENSION: &str = "sketches";
 const CHECKSUM_BYTES: usize = 8;
@@ -27,9 +28,14 @@ pub(crate) struct Sketch {
 
 /// Reads every stripe of the pack `key` that holds a part of `slots`, and fails if one is damaged.
 pub async fn verify_sketches(store: &Store, key: &str, slots: &[Slot]) -> Result<()> {
-    let pack = Pack::read(store, key, extent(slots.iter())).await?;
-    let sections: BTreeSet<_> = slots.iter().map(|slot| slot.section).collect();
-    sections.into_iter().try_for_each(|section| pack.stripes(section).map(drop))
+    for section in slots.iter().map(|slot| slot.section).collect::<BTreeSet<_>>() {
+        let stripes: Vec<_> = (0..section.stripes).map(|number| section.stripe(number)).collect();
+        for stripes in stripes.chunks(READ_BYTES.div_ceil(section.stripe_bytes.into()) as usize) {
+            let pack = Pack::read(store, key, stripes[0].start..stripes[stripes.len() - 1].end).await?;
+            stripes.iter().try_for_each(|stripe| pack.stripe(stripe.clone()).map(drop))?;
+        }
+    }
+    Ok(())
 }
 
 /// The content of the pack `key`, and where each file's sketches are in it.

@@ -8,12 +8,13 @@ use mayfly_catalog::{Error, Result, SqlState};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::executor::{Cursor, Executor};
+use super::cursor::Cursor;
+use super::executor::Executor;
 use super::pages::{Fragment, PAGE_BYTES};
-use super::run::{Ending, Record, Run, RunId, Script};
+use super::run::{Ending, Record, Run, RunId};
 use super::submit::cancelled;
 use crate::bill::Bill;
-use crate::{ResultColumn, Session, Stats};
+use crate::{ResultColumn, Stats, TransactionStatus};
 
 /// Each costs a request, and they must all be read before the gateway gives up.
 const STATEMENTS_PER_ANSWER: usize = 50;
@@ -32,9 +33,14 @@ pub struct Answer {
     /// For the whole run, once it is over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bill: Option<Bill>,
-    /// What to send with the next request, to stay in this session. A session that is as good as new has none.
+    /// What to send with the next request, to stay in this session. One that nothing has changed yet has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<RunId>,
+    /// The transaction that the run has left in the session, once it is over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transaction: Option<TransactionStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,13 +81,20 @@ impl Executor {
         let run = self.run(id);
         let mut outcome = run.get(Run::OUTCOME).await?;
         if outcome.is_none() {
-            // An execution that timed out or was stopped from outside has no step left to say so.
-            let script: Script = run.read(Run::SCRIPT).await?;
-            if Utc::now() > script.submitted + self.settings.run + GRACE.min(self.settings.run) {
+            // An execution that timed out or was stopped from outside has no step left to say so, nor has a function
+            // of the API that died.
+            let (script, is_handed_over) = run.script().await?;
+            let (limit, reason) = match is_handed_over {
+                true => (self.settings.run + GRACE.min(self.settings.run), self.run_too_long()),
+                false => {
+                    (self.settings.handover + GRACE, Error::new(SqlState::SYSTEM_ERROR, "the API's function died"))
+                }
+            };
+            if Utc::now() > script.submitted + limit {
                 let mut cursor = Cursor::new(run.clone(), &script)?;
                 outcome = Some(match self.resume(&mut cursor, 0).await? {
                     Some(outcome) => outcome,
-                    None => self.abandon(&mut cursor, self.run_too_long()).await?,
+                    None => self.abandon(&mut cursor, reason).await?,
                 });
             }
         }
@@ -92,14 +105,15 @@ impl Executor {
         let mut answer = Answer::running(run.id);
         // How many statements have results, if that is known yet.
         let mut finished = usize::MAX;
-        if let Some(Record { position, ending, after, .. }) = &outcome {
+        if let Some(Record { position, ending, warning, after, .. }) = &outcome {
             (answer.status, answer.error, finished) = match ending {
                 Ending::Finished { .. } => (Status::Finished, None, position + 1),
                 Ending::Failed(error) if *error == cancelled() => (Status::Cancelled, Some(error.clone()), *position),
                 Ending::Failed(error) => (Status::Failed, Some(error.clone()), *position),
             };
             answer.bill = Some(self.warehouse.options.prices.bill(after.spent));
-            answer.session = (after.session != Session::default()).then_some(run.id);
+            answer.session = (!after.session.is_new()).then_some(run.id);
+            (answer.transaction, answer.warning) = (after.session.transaction, warning.clone());
         }
 
         let mut bytes = 0;
@@ -136,7 +150,8 @@ impl Executor {
 impl Answer {
     pub(super) fn running(id: RunId) -> Self {
         let (status, next) = (Status::Running, Some(PageId::default()));
-        Self { id, status, results: Vec::new(), next, error: None, bill: None, session: None }
+        let (results, error, bill, session, transaction, warning) = Default::default();
+        Self { id, status, results, next, error, bill, session, transaction, warning }
     }
 }
 

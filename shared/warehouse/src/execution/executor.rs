@@ -2,19 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, Utc};
-use futures::future::BoxFuture;
+use chrono::Utc;
 use mayfly_catalog::{Changes, Error, Requests, Result, SqlState};
-use tokio::task::JoinSet;
+use mayfly_dialect::{Control, Statement};
 
+use super::cursor::Cursor;
 use super::pages::{PageWriter, Pages};
-use super::run::{Context, Ending, Record, Run, RunId, Script, Wave, shortened};
+use super::run::{Ending, Record, Run, RunId, Script, Wave, shortened};
+use super::saved::Saved;
+use super::watch::{Attempt, Watch};
 use crate::bill::{Function, Usage};
-use crate::{Request, Session, Step, Summary, Warehouse, split_script};
+use crate::{Request, Session, Step, Summary, Warehouse};
 
 /// The tag of the empty commit that takes the id of a statement that was given up.
 const ABANDONED: &str = "ABANDONED";
-const STOP_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The columns' names and types are sent with every page.
 const COLUMNS_BYTES: usize = 512 << 10;
 
@@ -110,15 +111,7 @@ impl Executor {
     /// Runs statements until the run ends, one fans out, or `pause` has passed.
     pub(super) async fn advance(&mut self, cursor: &mut Cursor<'_>, pause: Instant, watch: Watch) -> Result<Reached> {
         loop {
-            let (warehouse, mut session) = (self.warehouse.clone(), cursor.context.session.clone());
-            let (id, sql) = (cursor.statement_id(), cursor.statements[cursor.position].to_owned());
-            let request = Request { id, base: Some(cursor.context.base), sql };
-            let mut pages = PageWriter::new(cursor.run.clone(), cursor.position);
-            let planning = async move {
-                let step = warehouse.plan(&mut session, &request, &mut pages).await?;
-                Ok((step, pages.finish().await?, session))
-            };
-            let attempt = watch.over(&cursor.run, Box::pin(planning)).await?;
+            let attempt = watch.over(&cursor.run, Box::pin(self.planning(cursor).await?)).await?;
             match self.conclude(cursor, attempt).await? {
                 Reached::Statement if Instant::now() < pause => {}
                 reached => return Ok(reached),
@@ -126,12 +119,18 @@ impl Executor {
         }
     }
 
+    /// An attempt at the cursor's statement.
+    async fn planning(&self, cursor: &Cursor<'_>) -> Result<impl Future<Output = Result<Stepped>> + use<>> {
+        let (warehouse, mut session, request) = (self.warehouse.clone(), cursor.session().await?, cursor.request());
+        let mut pages = PageWriter::new(cursor.run.clone(), cursor.position);
+        Ok(async move {
+            let step = warehouse.plan(&mut session, &request, &mut pages).await?;
+            Ok((step, pages.finish().await?, session))
+        })
+    }
+
     /// Acts on an attempt at `plan` or `merge`.
-    pub(super) async fn conclude(
-        &mut self,
-        cursor: &mut Cursor<'_>,
-        attempt: Attempt<(Step, Pages, Session)>,
-    ) -> Result<Reached> {
+    pub(super) async fn conclude(&mut self, cursor: &mut Cursor<'_>, attempt: Attempt<Stepped>) -> Result<Reached> {
         let ending = match attempt {
             Attempt::Done((Step::Wave { job, tasks }, ..)) => return Ok(Reached::Wave(Wave { job, tasks })),
             Attempt::Done((Step::Done(summary), ..)) if summary.tag == ABANDONED => {
@@ -139,7 +138,7 @@ impl Executor {
                 return self.abandon(cursor, reason).await.map(Reached::End);
             }
             Attempt::Done((Step::Done(summary), pages, session)) => {
-                cursor.context.session = session;
+                cursor.save(&session).await?;
                 finished(summary, pages)?
             }
             Attempt::Failed(error) => Ending::Failed(shortened(error)),
@@ -153,11 +152,16 @@ impl Executor {
     pub(super) async fn abandon(&mut self, cursor: &mut Cursor<'_>, reason: Error) -> Result<Record> {
         let reason = cursor.run.stop(reason).await?;
         loop {
-            let nothing = Changes::nothing(cursor.statement_id(), cursor.context.base);
+            let nothing = Changes::nothing(cursor.request().id, cursor.context.base);
             let tag = self.warehouse.catalog.commit(&nothing, ABANDONED).await?;
             let ending = if tag == ABANDONED {
                 Ending::Failed(reason.clone())
             } else {
+                if cursor.context.session.is_exclusive {
+                    // It finds the commit, and leaves the session as the attempt that made it did.
+                    let (.., session) = tokio::spawn(self.planning(cursor).await?).await.map_err(Error::internal)??;
+                    cursor.save(&session).await?;
+                }
                 let pages = PageWriter::new(cursor.run.clone(), cursor.position).finish().await?;
                 finished(Summary { tag, columns: Vec::new(), stats: Default::default() }, pages)?
             };
@@ -170,6 +174,10 @@ impl Executor {
     /// Records how the current statement ended, unless another attempt has. Returns the outcome if the run is over.
     pub(super) async fn record(&mut self, cursor: &mut Cursor<'_>, mut ending: Ending) -> Result<Option<Record>> {
         let goes_on = !cursor.is_last() && matches!(ending, Ending::Finished { .. });
+        if matches!(ending, Ending::Failed(_)) && cursor.context.session.transaction.is_some() {
+            self.fail_transaction(cursor).await?;
+        }
+        let warning = if cursor.is_direct && !goes_on { self.end_session(cursor).await? } else { None };
         let mut after = cursor.context.clone();
         if goes_on {
             after.base = self.warehouse.commit_number().await?;
@@ -185,10 +193,41 @@ impl Executor {
             summary.stats.elapsed_ms = (Utc::now() - cursor.started).as_seconds_f64().max(0.0) * 1000.0;
             summary.stats.cost_usd = bill.cost_usd;
         }
-        let record = Record { position: cursor.position, ending, bill, after };
+        let record = Record { position: cursor.position, ending, ended: Utc::now(), warning, bill, after };
         let written = cursor.run.create(&cursor.record_name(), record).await;
         self.measured.1 = self.warehouse.store().requests();
         cursor.pass(written?).await
+    }
+
+    /// A failed transaction will commit nothing, so nobody need wait for its locks. A COMMIT ends it even so.
+    async fn fail_transaction(&self, cursor: &mut Cursor<'_>) -> Result<()> {
+        let (mut session, Request { sql, .. }) = (cursor.session().await?, cursor.request());
+        self.free_locks(&session).await;
+        // Parsing needs a task's stack.
+        let ends_it = tokio::spawn(async move {
+            matches!(mayfly_dialect::parse(&sql), Ok(Statement::Control(Control::Commit | Control::Rollback)))
+        });
+        if ends_it.await.unwrap_or_default() {
+            session.roll_back();
+        }
+        session.fail();
+        cursor.save(&session).await
+    }
+
+    /// Returns the warning, if a transaction is left open. Temporary files are left to upkeep: steps cannot delete.
+    async fn end_session(&self, cursor: &mut Cursor<'_>) -> Result<Option<String>> {
+        if !cursor.context.session.is_exclusive {
+            return Ok(None);
+        }
+        self.free_locks(&cursor.session().await?).await;
+        let left: Saved = std::mem::take(&mut cursor.context.session);
+        Ok(left.transaction.map(|_| "the open transaction was rolled back, since the script did not commit it".into()))
+    }
+
+    async fn free_locks(&self, session: &Session) {
+        if let Some(block) = session.block.as_ref().filter(|block| block.has_locks) {
+            self.warehouse.unlock(&block.id).await;
+        }
     }
 
     /// The time that `script` has left.
@@ -202,51 +241,8 @@ impl Executor {
     }
 }
 
-/// The statement that a run has come to.
-pub(super) struct Cursor<'a> {
-    pub run: Run,
-    pub position: usize,
-    pub started: DateTime<Utc>,
-    pub context: Context,
-    /// What the state machine will yet be charged if the run ends here.
-    pub closing_transitions: u64,
-    statements: Vec<&'a str>,
-}
-
-impl<'a> Cursor<'a> {
-    pub fn new(run: Run, script: &'a Script) -> Result<Self> {
-        let statements = split_script(&script.sql)?;
-        if statements.is_empty() {
-            return Err(Error::new(SqlState::SYNTAX_ERROR, "\"sql\" holds no statement"));
-        }
-        let (started, context) = (script.submitted, script.before.clone());
-        Ok(Self { run, position: 0, started, context, closing_transitions: 0, statements })
-    }
-
-    fn is_last(&self) -> bool {
-        self.position + 1 >= self.statements.len()
-    }
-
-    fn statement_id(&self) -> String {
-        format!("{}/{}", self.run.id, self.position)
-    }
-
-    fn record_name(&self) -> String {
-        if self.is_last() { Run::OUTCOME.into() } else { Run::statement(self.position) }
-    }
-
-    /// Moves past the current statement, given its record. Returns the outcome if the run is over.
-    async fn pass(&mut self, record: Record) -> Result<Option<Record>> {
-        if self.is_last() {
-            return Ok(Some(record));
-        }
-        if matches!(record.ending, Ending::Failed(_)) {
-            return self.run.create(Run::OUTCOME, record).await.map(Some);
-        }
-        (self.position, self.started, self.context) = (self.position + 1, Utc::now(), record.after);
-        Ok(None)
-    }
-}
+/// What `plan` or `merge` gives.
+pub(super) type Stepped = (Step, Pages, Session);
 
 /// Where an invocation stopped.
 #[expect(clippy::large_enum_variant, reason = "there is one at a time")]
@@ -257,62 +253,6 @@ pub(super) enum Reached {
     /// The cursor's statement was cut short, and may have committed.
     Deadline,
     End(Record),
-}
-
-pub(super) enum Attempt<T> {
-    Done(T),
-    /// It committed nothing, and would fail again.
-    Failed(Error),
-    /// It must not be tried again, but may have committed.
-    Interrupted(Error),
-    OutOfTime,
-}
-
-/// What may cut an attempt short.
-#[derive(Clone, Copy)]
-pub(super) struct Watch {
-    pub deadline: Instant,
-    /// Nobody can stop a run before its id has been given out.
-    pub stoppable: bool,
-}
-
-impl Watch {
-    /// An error means that another try may succeed.
-    pub async fn over<T: Send + 'static>(self, run: &Run, work: BoxFuture<'static, Result<T>>) -> Result<Attempt<T>> {
-        if self.stoppable
-            && let Some(reason) = run.stop_reason().await?
-        {
-            return Ok(Attempt::Interrupted(reason));
-        }
-        if Instant::now() >= self.deadline {
-            return Ok(Attempt::OutOfTime);
-        }
-        let stopped = async {
-            loop {
-                tokio::time::sleep(STOP_POLL_INTERVAL).await;
-                if let Ok(Some(reason)) = run.stop_reason().await {
-                    return reason;
-                }
-            }
-        };
-        // A task of its own has a big stack, cannot starve the timers here, and is aborted when the set is dropped.
-        let mut task = JoinSet::new();
-        task.spawn(work);
-        let result = tokio::select! {
-            Some(joined) = task.join_next() => joined.unwrap_or_else(|panic| Err(Error::internal(panic))),
-            reason = stopped, if self.stoppable => return Ok(Attempt::Interrupted(reason)),
-            () = tokio::time::sleep_until(self.deadline.into()) => return Ok(Attempt::OutOfTime),
-        };
-        match result {
-            Ok(value) => Ok(Attempt::Done(value)),
-            Err(error) if error.is_transient() => Err(error),
-            Err(error) if error.state == SqlState::STATEMENT_COMPLETION_UNKNOWN => {
-                Err(Error::new(SqlState::IO_ERROR, "the write of the commit went unanswered"))
-            }
-            Err(error) if error.state == SqlState::INTERNAL_ERROR => Ok(Attempt::Interrupted(error)),
-            Err(error) => Ok(Attempt::Failed(error)),
-        }
-    }
 }
 
 fn finished(summary: Summary, pages: Pages) -> Result<Ending> {

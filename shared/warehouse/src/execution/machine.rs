@@ -9,9 +9,12 @@ use mayfly_catalog::{Error, Requests, Result, SqlState};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::executor::{Attempt, Cursor, Executor, Reached, Watch};
+use super::cursor::Cursor;
+use super::executor::{Executor, Reached};
 use super::pages::PageWriter;
-use super::run::{Context, Ending, Handover, Record, Run, RunId, Script, Wave};
+use super::run::{Ending, Handover, Record, Run, RunId, Script, Wave};
+use super::saved::Saved;
+use super::watch::{Attempt, Watch};
 use crate::Ticket;
 use crate::bill::Usage;
 
@@ -20,12 +23,12 @@ const STATE_BYTES: usize = 216 << 10;
 /// What a task's report takes beside its ticket, at most.
 const REPORT_BYTES: usize = 40;
 /// Step Functions allows 25,000. The rest is for the retries within one wave.
-const HISTORY_EVENTS: u64 = 20_000;
+pub(super) const HISTORY_EVENTS: u64 = 20_000;
 /// A task or a step, with the Choice after it. A Map itself makes fewer.
-const EVENTS_PER_CALL: u64 = 7;
-const EVENTS_PER_RETRY: u64 = 3;
+pub(super) const EVENTS_PER_CALL: u64 = 7;
+pub(super) const EVENTS_PER_RETRY: u64 = 3;
 /// The Choice after the last step, the final state, and the execution's end, which is charged like one.
-const CLOSING_TRANSITIONS: u64 = 3;
+pub(super) const CLOSING_TRANSITIONS: u64 = 3;
 
 /// What a step is called with.
 #[derive(Clone, Debug)]
@@ -179,10 +182,9 @@ impl Executor {
         match Given::deserialize(&input.state).map_err(|_| Error::new(SqlState::INVALID_PARAMETER_VALUE, message))? {
             Given::Stored { id, progress } => Ok((self.run(id), self.run(id).read(Run::SCRIPT).await?, progress)),
             Given::Sql { sql } => {
-                let (run, submitted, base) =
-                    (self.run(input.own_id), Utc::now(), self.warehouse.commit_number().await?);
-                let before = Context { session: Default::default(), base, spent: Usage::default() };
-                let script = run.create(Run::SCRIPT, Script { sql, submitted, before, handover: None }).await?;
+                let (run, base) = (self.run(input.own_id), self.warehouse.commit_number().await?);
+                let script = Script { is_direct: true, ..Script::new(sql, Saved::default(), base) };
+                let script = run.create(Run::SCRIPT, script).await?;
                 Ok((run, script, None))
             }
         }
@@ -194,7 +196,7 @@ impl Executor {
             let reason = cursor.run.stop_reason().await?.unwrap_or_else(|| Error::internal("a task has no output"));
             return self.conclude(cursor, Attempt::Failed(reason)).await;
         };
-        let (warehouse, mut session) = (self.warehouse.clone(), cursor.context.session.clone());
+        let (warehouse, mut session) = (self.warehouse.clone(), cursor.session().await?);
         let mut pages = PageWriter::new(cursor.run.clone(), cursor.position);
         let merging = async move {
             let step = warehouse.merge(&mut session, &reports.job, &outputs, &mut pages).await?;
@@ -206,13 +208,16 @@ impl Executor {
 
     /// The final state. Whoever can read an execution's history sees it, so a run of the API's leaves out its data.
     fn ending(&self, run: &Run, script: &Script, outcome: Record) -> State {
-        let from_api = script.handover.is_some();
+        let from_api = !script.is_direct;
         let (summary, pages) = match outcome.ending {
             Ending::Finished { summary, pages } => (summary, pages),
             Ending::Failed(Error { state, .. }) if from_api => {
                 return State::Fail(Error::new(state, format!("see GET /v1/statements/{}", run.id)));
             }
-            Ending::Failed(error) => return State::Fail(error),
+            Ending::Failed(mut error) => {
+                error.message.extend(outcome.warning.map(|warning| format!(" ({warning})")));
+                return State::Fail(error);
+            }
         };
         let (id, location) = (run.id, run.store.locate(&run.key(Run::OUTCOME)));
         let bill = self.warehouse.options.prices.bill(outcome.after.spent);
@@ -229,6 +234,9 @@ impl Executor {
             "stats": summary.stats,
             "bill": bill,
         });
+        if let Some(warning) = outcome.warning {
+            output["warning"] = warning.into();
+        }
         if output.to_string().len() > STATE_BYTES {
             (output["columns"], output["rows"], output["more"]) = (json!([]), json!([]), json!(true));
         }

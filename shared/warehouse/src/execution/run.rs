@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::pages::Pages;
+use super::saved::Saved;
 use crate::bill::{Bill, Usage};
-use crate::{Session, Summary, Ticket};
+use crate::{Summary, Ticket};
 
 /// An error may quote a value of any length, and must fit in a state.
 const MESSAGE_BYTES: usize = 8 << 10;
@@ -26,6 +27,11 @@ impl RunId {
     pub fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(Uuid::from_bytes(bytes))
     }
+
+    /// The id of the one run that may continue this run's transaction or temporary tables.
+    pub fn successor(self) -> Self {
+        Self(Uuid::from_u128(self.0.as_u128().wrapping_add(1)))
+    }
 }
 
 impl fmt::Display for RunId {
@@ -34,26 +40,36 @@ impl fmt::Display for RunId {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Script {
     pub sql: String,
     pub submitted: DateTime<Utc>,
     pub before: Context,
-    /// What the API's function left to the state machine. Without it, the execution was started with the SQL.
+    /// The execution was started with the SQL.
+    pub is_direct: bool,
+    /// What the API's function left to the state machine.
     pub handover: Option<Handover>,
+}
+
+/// The right to continue a session. It has the script, so that the run can be ended if the API's function dies.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Claim {
+    /// Tells rivals apart, whose scripts may be the same.
+    pub claimant: Uuid,
+    pub script: Script,
 }
 
 /// What a statement starts from.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Context {
-    pub session: Session,
+    pub session: Saved,
     /// No attempt at the statement has committed at or before this number.
     pub base: u64,
     /// What the statements before it used.
     pub spent: Usage,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Handover {
     pub position: usize,
     pub started: DateTime<Utc>,
@@ -74,6 +90,8 @@ pub(super) struct Wave {
 pub(super) struct Record {
     pub position: usize,
     pub ending: Ending,
+    pub ended: DateTime<Utc>,
+    pub warning: Option<String>,
     pub bill: Bill,
     pub after: Context,
 }
@@ -85,6 +103,14 @@ pub(super) enum Ending {
     Failed(Error),
 }
 
+impl Script {
+    /// One that arrives now, when the newest commit is `base`.
+    pub fn new(sql: String, session: Saved, base: u64) -> Self {
+        let before = Context { session, base, spent: Usage::default() };
+        Self { sql, submitted: Utc::now(), before, is_direct: false, handover: None }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Run {
     pub id: RunId,
@@ -93,6 +119,7 @@ pub(super) struct Run {
 
 impl Run {
     pub const SCRIPT: &str = "script.json";
+    pub const CLAIM: &str = "claim.json";
     pub const OUTCOME: &str = "outcome.json";
     const STOP: &str = "stop.json";
 
@@ -116,6 +143,14 @@ impl Run {
     pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let message = format!("there is no statement {}; results are kept for a day", self.id);
         self.get(name).await?.ok_or_else(|| Error::new(SqlState::UNDEFINED_OBJECT, message))
+    }
+
+    /// The script of a run that has not ended, and whether the state machine has been given it.
+    pub async fn script(&self) -> Result<(Script, bool)> {
+        match self.get(Self::SCRIPT).await? {
+            Some(script) => Ok((script, true)),
+            None => Ok((self.read::<Claim>(Self::CLAIM).await?.script, false)),
+        }
     }
 
     /// Stores `value` unless another was stored first, and returns the one that counts.

@@ -1,15 +1,21 @@
 //! Starting and cancelling a run, as the API does. Small statements run at once, with no state machine.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use chrono::Utc;
 use mayfly_catalog::{Error, Result, SqlState};
+use uuid::Uuid;
 
 use super::answer::{Answer, PageId};
-use super::executor::{Cursor, Executor, Reached, Watch};
-use super::run::{Context, Handover, Record, Run, RunId, Script};
-use crate::Session;
+use super::cursor::Cursor;
+use super::executor::{Executor, Reached};
+use super::run::{Claim, Handover, Record, Run, RunId, Script};
+use super::saved::Saved;
+use super::watch::Watch;
+
+/// Less than the day for which a run's objects are kept, so that a token never outlasts the claim that used it up.
+const EXCLUSIVE_TOKEN_LIFE: Duration = Duration::from_secs(23 * 3600);
 
 /// Whatever takes a stored run through its remaining steps.
 #[async_trait]
@@ -18,15 +24,20 @@ pub trait Scheduler: Send + Sync {
 }
 
 impl Executor {
-    /// Starts `sql` in the session that the run `session` ended with, or else in a new one.
-    pub async fn submit(mut self, sql: String, session: Option<RunId>, scheduler: &dyn Scheduler) -> Result<Answer> {
+    /// Starts `sql` in the session that the run `token` ended with, or else in a new one.
+    pub async fn submit(mut self, sql: String, token: Option<RunId>, scheduler: &dyn Scheduler) -> Result<Answer> {
         let (submitted, now) = (Utc::now(), Instant::now());
         self.usage.gateway_requests += 1;
-        let (session, base) = tokio::try_join!(self.session_after(session), self.warehouse.commit_number())?;
-        let before = Context { session, base, spent: Default::default() };
-        let script = Script { sql, submitted, before, handover: None };
-        let run = self.run(RunId::random());
+        let (mut session, base) = tokio::try_join!(self.session_after(token), self.warehouse.commit_number())?;
+        let exclusive = token.filter(|_| session.is_exclusive);
+        let run = self.run(exclusive.map_or_else(RunId::random, RunId::successor));
+        // The earlier run's objects may expire while this one needs them.
+        session.replace(&run, &session.load(&run).await?).await?;
+        let script = Script { submitted, ..Script::new(sql, session, base) };
         let mut cursor = Cursor::new(run.clone(), &script)?;
+        if let Some(token) = exclusive {
+            claim(token, &run, &script).await?;
+        }
 
         // Work that the deadline cuts short is done again, so start no statement when it is near.
         let pause = now + self.settings.handover / 2;
@@ -45,7 +56,7 @@ impl Executor {
         usage.s3_puts += 1;
         let Cursor { position, started, .. } = cursor;
         let handover = Some(Handover { position, started, usage, wave, revision: self.settings.revision.clone() });
-        let stored = Script { sql: script.sql.clone(), submitted, before: script.before.clone(), handover };
+        let stored = Script { handover, ..script.clone() };
         let handing_over = async {
             run.create(Run::SCRIPT, stored).await?;
             scheduler.start(run.id).await
@@ -67,7 +78,7 @@ impl Executor {
         if let Some(outcome) = run.get(Run::OUTCOME).await? {
             return self.answer(&run, Some(outcome), PageId::default()).await;
         }
-        run.read::<Script>(Run::SCRIPT).await?;
+        run.script().await?;
         run.stop(cancelled()).await?;
         Ok(Answer::running(id))
     }
@@ -77,14 +88,31 @@ impl Executor {
         self.answer(run, Some(outcome), PageId::default()).await.unwrap_or_else(|_| Answer::running(run.id))
     }
 
-    async fn session_after(&self, id: Option<RunId>) -> Result<Session> {
-        let Some(id) = id else { return Ok(Session::default()) };
-        let message = format!("the session {id} has expired, or is still running a statement; start a new one");
-        let outcome: Option<Record> = self.run(id).get(Run::OUTCOME).await?;
-        outcome
-            .map(|record| record.after.session)
-            .ok_or_else(|| Error::new(SqlState::CONNECTION_DOES_NOT_EXIST, message))
+    async fn session_after(&self, token: Option<RunId>) -> Result<Saved> {
+        let Some(token) = token else { return Ok(Saved::default()) };
+        let is_alive = |it: &Record| !it.after.session.is_exclusive || Utc::now() < it.ended + EXCLUSIVE_TOKEN_LIFE;
+        let outcome: Option<Record> = self.run(token).get(Run::OUTCOME).await?;
+        outcome.filter(is_alive).map(|record| record.after.session).ok_or_else(|| {
+            let message = format!(
+                "the session {token} has expired with all that it had not committed, or is still running a statement; \
+                 start a new one"
+            );
+            Error::new(SqlState::CONNECTION_DOES_NOT_EXIST, message)
+        })
     }
+}
+
+/// Two requests from one state of a transaction would each be acknowledged, and only one could be committed.
+async fn claim(token: RunId, run: &Run, script: &Script) -> Result<()> {
+    let claimant = Uuid::new_v4();
+    if run.create(Run::CLAIM, Claim { claimant, script: script.clone() }).await?.claimant == claimant {
+        return Ok(());
+    }
+    let message = format!(
+        "the session {token} was already continued by the request {}, so nothing ran; go on from that one's answer",
+        run.id
+    );
+    Err(Error::new(SqlState::OBJECT_IN_USE, message))
 }
 
 pub(super) fn cancelled() -> Error {

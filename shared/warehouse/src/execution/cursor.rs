@@ -1,0 +1,63 @@
+//! The statement that a run has come to.
+
+use chrono::{DateTime, Utc};
+use mayfly_catalog::{Error, Result, SqlState};
+
+use super::run::{Context, Ending, Record, Run, Script};
+use crate::{Request, Session, split_script};
+
+pub(super) struct Cursor<'a> {
+    pub run: Run,
+    pub position: usize,
+    pub started: DateTime<Utc>,
+    pub context: Context,
+    /// What the state machine will yet be charged if the run ends here.
+    pub closing_transitions: u64,
+    /// The session ends with the run.
+    pub is_direct: bool,
+    statements: Vec<&'a str>,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(run: Run, script: &'a Script) -> Result<Self> {
+        let statements = split_script(&script.sql)?;
+        if statements.is_empty() {
+            return Err(Error::new(SqlState::SYNTAX_ERROR, "\"sql\" holds no statement"));
+        }
+        let (started, context, is_direct) = (script.submitted, script.before.clone(), script.is_direct);
+        Ok(Self { run, position: 0, started, context, closing_transitions: 0, is_direct, statements })
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.position + 1 >= self.statements.len()
+    }
+
+    pub fn request(&self) -> Request {
+        let (id, sql) = (format!("{}/{}", self.run.id, self.position), self.statements[self.position].to_owned());
+        Request { id, base: Some(self.context.base), sql }
+    }
+
+    pub async fn session(&self) -> Result<Session> {
+        self.context.session.load(&self.run).await
+    }
+
+    pub async fn save(&mut self, session: &Session) -> Result<()> {
+        self.context.session.replace(&self.run, session).await
+    }
+
+    pub fn record_name(&self) -> String {
+        if self.is_last() { Run::OUTCOME.into() } else { Run::statement(self.position) }
+    }
+
+    /// Moves past the current statement, given its record. Returns the outcome if the run is over.
+    pub async fn pass(&mut self, record: Record) -> Result<Option<Record>> {
+        if self.is_last() {
+            return Ok(Some(record));
+        }
+        if matches!(record.ending, Ending::Failed(_)) {
+            return self.run.create(Run::OUTCOME, record).await.map(Some);
+        }
+        (self.position, self.started, self.context) = (self.position + 1, Utc::now(), record.after);
+        Ok(None)
+    }
+}

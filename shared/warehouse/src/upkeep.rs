@@ -1,0 +1,169 @@
+//! Upkeep: what tables need and nobody asks for. Each chore is an ordinary statement, so it can fan out, gives way to
+//! writers, and may be cut short at any point. The maintain state machine and [`Warehouse::maintain`] both work
+//! through [`Warehouse::survey`] and [`Warehouse::due`], and then collect garbage.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use mayfly_catalog::{Collected, Error, Object, Progress, Result, Snapshot, SqlState, Table, TableId, Transaction};
+use mayfly_storage::is_stale;
+use serde::{Deserialize, Serialize};
+
+use crate::statements::vacuum;
+use crate::{RowSink, Rows, Session, Warehouse};
+
+const TABLES_AT_ONCE: usize = 32;
+
+/// In the order in which a table gets them: a vacuum leaves its publication stale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Chore {
+    Vacuum,
+    Publish,
+}
+
+/// How a chore went.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub table: String,
+    pub chore: Chore,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    /// Others kept changing the table, or renamed or dropped it.
+    Postponed,
+    Failed(Error),
+}
+
+/// A chore that a table may need.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Errand {
+    table: TableId,
+    name: String,
+    chore: Chore,
+}
+
+impl Warehouse {
+    /// Does every chore that is due in this process, and then collects garbage. A chore's failure stops nothing.
+    pub async fn maintain(&self, progress: &Progress, mut report: impl FnMut(Report)) -> Result<Collected> {
+        for errand in self.survey(&self.catalog.snapshot().await?, 0).await? {
+            let done = match self.due(&errand).await {
+                Ok(Some(sql)) => self.execute(&mut Session::default(), &sql, &mut Unread, progress).await.map(drop),
+                Ok(None) => continue,
+                Err(error) => Err(error),
+            };
+            report(errand.report(done));
+        }
+        self.catalog.collect_garbage().await
+    }
+
+    /// What may be due, among the tables that have changed after commit `since`.
+    pub(crate) async fn survey(&self, snapshot: &Snapshot, since: u64) -> Result<Vec<Errand>> {
+        let transaction = Transaction::begin(snapshot.clone(), String::new());
+        let mut tables = Vec::new();
+        if since < snapshot.oldest_kept() {
+            tables = transaction.all_tables().await?;
+        } else {
+            let changed: HashSet<_> =
+                snapshot.events_after(since).await?.into_iter().flat_map(|it| it.objects).collect();
+            if !changed.is_empty() {
+                tables.extend(transaction.all_tables().await?.into_iter().filter(|table| changed.contains(&table.id)));
+            }
+        }
+        let mut looks = Vec::new();
+        for table in &tables {
+            looks.push(self.errands(transaction.clone(), table));
+        }
+        Ok(stream::iter(looks).buffered(TABLES_AT_ONCE).concat().await)
+    }
+
+    /// The statement for an errand, if it is due by now.
+    pub(crate) async fn due(&self, errand: &Errand) -> Result<Option<String>> {
+        let mut transaction = Transaction::begin(self.catalog.snapshot().await?, String::new());
+        let Some(Object::Table(table)) = transaction.object_by_id(errand.table).await? else { return Ok(None) };
+        let verb = match errand.chore {
+            Chore::Vacuum => "VACUUM",
+            Chore::Publish => "PUBLISH TABLE",
+        };
+        let [schema, name] = [&table.schema, &table.name].map(|name| name.replace('"', "\"\""));
+        let is_due = self.needs(&mut transaction, &table, errand.chore).await?;
+        Ok(is_due.then(|| format!("{verb} \"{schema}\".\"{name}\"")))
+    }
+
+    /// One that cannot be told is included, so that its error is reported in its turn.
+    async fn errands(&self, mut transaction: Transaction, table: &Table) -> Vec<Errand> {
+        let vacuum = self.needs(&mut transaction, table, Chore::Vacuum).await.unwrap_or(true);
+        let publish = match vacuum {
+            true => transaction.publication(table.id).await.map(|it| it.is_some()),
+            false => self.needs(&mut transaction, table, Chore::Publish).await,
+        };
+        let chores = [vacuum.then_some(Chore::Vacuum), publish.unwrap_or(true).then_some(Chore::Publish)];
+        chores.into_iter().flatten().map(|chore| Errand { table: table.id, name: table.full_name(), chore }).collect()
+    }
+
+    async fn needs(&self, transaction: &mut Transaction, table: &Table, chore: Chore) -> Result<bool> {
+        Ok(match chore {
+            Chore::Vacuum => vacuum::is_due(table, &transaction.files_to_rewrite(table.id).await?)?,
+            Chore::Publish => match transaction.publication(table.id).await? {
+                Some(publication) => {
+                    is_stale(self.store(), &publication, table, &transaction.file_set(table.id).await?).await?
+                }
+                None => false,
+            },
+        })
+    }
+}
+
+impl Errand {
+    pub fn is_for_table_of(&self, other: &Self) -> bool {
+        self.table == other.table
+    }
+
+    pub fn report(self, done: Result<()>) -> Report {
+        const RACES: [SqlState; 4] = [
+            SqlState::SERIALIZATION_FAILURE,
+            SqlState::DEADLOCK_DETECTED,
+            SqlState::UNDEFINED_TABLE,
+            SqlState::INVALID_SCHEMA_NAME,
+        ];
+        let outcome = match done {
+            Ok(()) => Outcome::Done,
+            Err(error) if RACES.contains(&error.state) => Outcome::Postponed,
+            Err(error) => Outcome::Failed(error),
+        };
+        Report { table: self.name, chore: self.chore, outcome }
+    }
+}
+
+impl Report {
+    /// If the chore failed, its error with the table's name.
+    pub fn error(&self) -> Option<Error> {
+        let Outcome::Failed(Error { state, message }) = &self.outcome else { return None };
+        Some(Error::new(*state, format!("{} was not {}: {message}", self.table, self.chore.done())))
+    }
+}
+
+impl Chore {
+    /// As in "the table was ...".
+    pub fn done(self) -> &'static str {
+        match self {
+            Self::Vacuum => "vacuumed",
+            Self::Publish => "published",
+        }
+    }
+}
+
+/// For the rows of a chore.
+pub(crate) struct Unread;
+
+#[async_trait]
+impl RowSink for Unread {
+    async fn rows(&mut self, _: Rows) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! The maintain state machine and its schedule.
+
+use mayfly_warehouse::execution::{Executor, Input, Invocation, RunId, Settings};
+use mayfly_warehouse::{Options, Warehouse};
+use serde_json::json;
+
+use super::emulator::{Emulator, unique};
+use crate::api::client::{PATIENCE, numbers};
+
+/// Returns the name of a published table with the rows from 1 to 6, which is due for both chores.
+async fn due_table(emulator: &Emulator) -> String {
+    let t = unique("t");
+    emulator.client.run(&format!("{} publish table {t}; delete from {t} where n > 6", numbers(&t))).await;
+    t
+}
+
+async fn assert_vacuumed(emulator: &Emulator, table: &str) {
+    let results = emulator.client.run(&format!("select sum(n) from {table}")).await;
+    assert_eq!((results.rows(), &results.statements[0]["stats"]["rows_scanned"]), (&json!([["21"]]), &json!(6)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_execution_vacuums_publishes_and_collects_garbage() {
+    let emulator = Emulator::take().await;
+    let table = due_table(&emulator).await;
+    emulator.client.run("alter database dev set history retention 0 days").await;
+    let execution = emulator.run_machine("mayfly-maintain", json!({})).await;
+    emulator.client.run("alter database dev set history retention 7 days").await;
+    let output = execution.output();
+    let counts = [&output["vacuumed"], &output["published"], &output["garbage"]["objects"]];
+    assert!(counts.iter().all(|count| count.as_u64() > Some(0)), "{output}");
+    assert_eq!(output["bill"]["usage"]["transitions"], execution.count("StateEntered") + 2);
+    assert_vacuumed(&emulator, &table).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_chore_goes_through_the_query_state_machine() {
+    let emulator = Emulator::take().await;
+    emulator.run_machine("mayfly-maintain", json!({})).await.output();
+    let table = due_table(&emulator).await;
+    // A step that is being tried again takes every chore for a large one. The machine starts at its Choice with that.
+    let warehouse = Warehouse::open(&emulator.warehouse().await, Options::default()).await.unwrap();
+    let executor = Executor::new(&warehouse, &Settings::default(), Invocation::lasting(PATIENCE));
+    let state = executor.maintain(Input { state: json!({}), own_id: RunId::random(), retries: 1 }).await.unwrap();
+    let arn = "arn:aws:states:us-east-1:000000000000:stateMachine:mayfly-maintain";
+    let deployed = emulator.states("DescribeStateMachine", json!({"stateMachineArn": arn})).await;
+    let mut definition: serde_json::Value = serde_json::from_str(deployed["definition"].as_str().unwrap()).unwrap();
+    definition["StartAt"] = json!("What next?");
+    let name = unique("resumed");
+    let copy = json!({"name": name, "definition": definition.to_string(), "roleArn": deployed["roleArn"]});
+    let copy = emulator.states("CreateStateMachine", copy).await;
+
+    let execution = emulator.run_machine(&name, json!(state)).await;
+    emulator.states("DeleteStateMachine", json!({"stateMachineArn": copy["stateMachineArn"]})).await;
+    let output = execution.output();
+    assert_eq!((&output["vacuumed"], &output["published"]), (&json!(1), &json!(1)), "{output}");
+    assert_eq!(execution.count("TaskSucceeded"), 1);
+    assert_vacuumed(&emulator, &table).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_schedule_starts_the_one_machine_that_is_not_named_query() {
+    let emulator = Emulator::take().await;
+    let rule = emulator.events("DescribeRule", json!({"Name": "mayfly-maintain"})).await;
+    assert_eq!((&rule["ScheduleExpression"], &rule["State"]), (&json!("rate(1 hour)"), &json!("ENABLED")));
+    let target = &emulator.events("ListTargetsByRule", json!({"Rule": "mayfly-maintain"})).await["Targets"][0];
+    let machine = target["Arn"].as_str().unwrap().rsplit(':').next().unwrap();
+    assert!(!machine.contains("query"));
+    let input = serde_json::from_str(target["Input"].as_str().unwrap()).unwrap();
+    emulator.run_machine(machine, input).await.output();
+}
