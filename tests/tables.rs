@@ -1,10 +1,10 @@
 //! Tables and views, where a test needs two sessions, files or generated SQL.
 
 use itertools::Itertools;
-use mayfly_catalog::SqlState;
+use mayfly_catalog::{Catalog, SqlState, Transaction};
 use mayfly_warehouse::Options;
 
-use crate::harness::Db;
+use crate::harness::{Db, block_on};
 
 fn two_sessions(script: &str) -> (Db, Db) {
     let mut first = Db::new();
@@ -162,6 +162,35 @@ fn views_that_double_at_each_level_are_refused_before_they_are_expanded() {
     }
     assert_eq!(db.lines("commit; select sum(n) from v5"), ["32"]);
     assert_eq!(db.error("select sum(n) from v60").state, SqlState::STATEMENT_TOO_COMPLEX);
+}
+
+#[test]
+fn a_schema_and_the_database_keep_their_comments() {
+    let mut db = Db::new();
+    db.run("comment on schema public is 'old'; comment on database dev is 'whole'; comment on schema public is 'part'");
+    let catalog = Catalog::new(db.warehouse.store().clone(), false);
+    let (schema, database) = block_on(async move {
+        let mut reader = Transaction::begin(catalog.snapshot().await.unwrap(), "reader".into());
+        let public = reader.schema("public").await.unwrap().unwrap();
+        (reader.comments(public).await.unwrap(), reader.comments(Default::default()).await.unwrap())
+    });
+    assert_eq!((schema[&0].as_str(), database[&0].as_str()), ("part", "whole"));
+}
+
+#[test]
+fn what_the_catalog_keeps_has_limits() {
+    let mut db = Db::new();
+    let keys = "unique (k), ".repeat(1601);
+    for sql in [
+        format!("create view w as select '{}' as v", "x".repeat(1 << 20)),
+        format!("comment on schema public is '{}'", "x".repeat(65_536)),
+        format!("create table t ({keys} k int)"),
+    ] {
+        assert_eq!(db.error(&sql).state, SqlState::PROGRAM_LIMIT_EXCEEDED, "{sql:.40}");
+    }
+    db.run(&format!("create table wide ({})", (0..1600).map(|at| format!("c{at} int")).join(", ")));
+    assert_eq!(db.error("alter table wide add column more int").state, SqlState::TOO_MANY_COLUMNS);
+    assert_eq!(db.error("create view w as select *, 1 as more from wide").state, SqlState::TOO_MANY_COLUMNS);
 }
 
 #[test]

@@ -250,7 +250,8 @@ fn create(parser: &mut Parser) -> Result<Statement> {
     if !or_replace && parser.eat("TABLE") {
         return create_table::parse(parser, temporary);
     }
-    parser.refuse(if or_replace { "CREATE OR REPLACE " } else { "CREATE " }, OBJECTS)?;
+    let (replacing, lasting) = (if or_replace { "OR REPLACE " } else { "" }, if temporary { "TEMPORARY " } else { "" });
+    parser.refuse(&format!("CREATE {replacing}{lasting}"), OBJECTS)?;
     parser.unexpected("TABLE, VIEW or SCHEMA")
 }
 

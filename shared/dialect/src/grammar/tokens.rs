@@ -15,6 +15,8 @@ use crate::quoting::{in_quotes, quote_text};
 /// These become single operators, because sqlparser lets their right side swallow a following AND.
 pub(crate) const IS_DISTINCT_FROM: &str = "IS DISTINCT FROM";
 pub(crate) const IS_NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
+/// This becomes one token, because sqlparser would take its WITH for a part of a type before it.
+pub(super) const NO_SCHEMA_BINDING: &str = "WITH NO SCHEMA BINDING";
 
 /// The statement's tokens, without blanks and comments. They are known to be within the limits on nesting.
 pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
@@ -135,6 +137,7 @@ fn merge_tail(tokens: &mut Vec<TokenWithSpan>, in_copy: bool) {
     const PHRASES: &[Phrase] = &[
         (&["is", "distinct", "from"], || Token::CustomBinaryOperator(IS_DISTINCT_FROM.into())),
         (&["is", "not", "distinct", "from"], || Token::CustomBinaryOperator(IS_NOT_DISTINCT_FROM.into())),
+        (&["with", "no", "schema", "binding"], || Token::Placeholder(NO_SCHEMA_BINDING.into())),
         (&["national", "character"], || Token::make_keyword("CHARACTER")),
         (&["nchar", "varying"], || Token::make_keyword("VARCHAR")),
         (&["binary", "varying"], || Token::make_keyword("VARBINARY")),

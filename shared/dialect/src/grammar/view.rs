@@ -61,7 +61,7 @@ pub(super) fn parse(parser: &mut Parser, or_replace: bool, temporary: bool) -> R
     let start = parser.index();
     Query::parse(parser)?;
     let sql = tokens::stored_since(parser, start, "a view's query")?;
-    let late_binding = parser.eat("WITH NO SCHEMA BINDING");
+    let late_binding = parser.consume_token(&Token::Placeholder(tokens::NO_SCHEMA_BINDING.into()));
     if ["WITH CHECK", "WITH LOCAL", "WITH CASCADED"].iter().any(|phrase| parser.sees(phrase)) {
         return Err(Error::unsupported("CREATE VIEW WITH CHECK OPTION"));
     }
