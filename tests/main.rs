@@ -31,3 +31,4 @@ mod tables;
 mod tpch;
 mod tpch_data;
 mod upkeep;
+mod writes;

@@ -75,10 +75,11 @@ impl Arrangement {
         Ok(Self { clusters, has_key: !key.is_empty() })
     }
 
-    /// Whether fewer of the rows are in the sorted region than `percent` asks.
-    pub fn is_unsorted(&self, percent: Option<u8>) -> bool {
+    /// Whether `mode` sorts, and fewer of the rows are in the sorted region than `percent` asks.
+    pub fn must_sort(&self, mode: VacuumMode, percent: Option<u8>) -> bool {
         let strays = self.files().filter(|placed| placed.is_stray);
-        exceeds(live_rows(strays), live_rows(self.files()), percent)
+        matches!(mode, VacuumMode::Full | VacuumMode::SortOnly)
+            && exceeds(live_rows(strays), live_rows(self.files()), percent)
     }
 
     /// Whether over 5% of the rows are unsorted or deleted, or many small files could be merged.
@@ -86,7 +87,9 @@ impl Arrangement {
         let small = || {
             self.groups(VacuumMode::Full, None, false, u64::MAX).iter().flatten().filter(|file| is_small(file)).count()
         };
-        self.is_unsorted(None) || !self.most_deleted(None, |_| false).is_empty() || small() >= MANY_SMALL_FILES
+        self.must_sort(VacuumMode::Full, None)
+            || !self.most_deleted(None, |_| false).is_empty()
+            || small() >= MANY_SMALL_FILES
     }
 
     /// What to rewrite. `sorts` says that strays are to be merged into the sorted region. A group that need

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mayfly_catalog::{DataFile, Error, Result, Table, TableId};
-use mayfly_dialect::{Vacuum, VacuumMode};
+use mayfly_dialect::Vacuum;
 use mayfly_storage::{Arrangement, Gathering, Rewrite, sketches_are_scattered};
 use serde::{Deserialize, Serialize};
 
@@ -92,8 +92,7 @@ fn next_round(
         return Ok(None);
     }
     let arrangement = Arrangement::of(table, files)?;
-    let sorts = matches!(mode, VacuumMode::Full | VacuumMode::SortOnly)
-        && (before.is_some_and(|cursor| cursor.sorts) || arrangement.is_unsorted(*percent));
+    let sorts = before.is_some_and(|cursor| cursor.sorts) || arrangement.must_sort(*mode, *percent);
     let mut groups = arrangement.groups(*mode, *percent, sorts, round_bytes);
     let mut taken = 0;
     let count = groups.iter().take_while(|group| {
