@@ -66,7 +66,7 @@ fn a_write_commits_once_however_many_tasks_it_has_and_not_at_all_if_it_changes_n
 #[test]
 fn positions_hold_across_row_groups_and_tasks_and_the_scan_stays_fused() {
     let mut db = Db::new();
-    db.run("create table t as select i as k, i % 7 as v from generate_series(0, 399999) g(i)");
+    db.run("create table t sortkey (k) as select i as k, i % 7 as v from generate_series(0, 399999) g(i)");
     assert_eq!(files(&db, "t")[0].row_groups.len(), 4);
     let mut rows: Vec<(i64, i64)> = (0..400_000).map(|k| (k, k % 7)).collect();
     let check = |db: &mut Db, rows: &[(i64, i64)]| {

@@ -12,7 +12,7 @@ use crate::harness::{Db, block_on};
 
 /// The committed files of a table, oldest first.
 fn files(db: &Db, name: &'static str) -> Vec<Arc<DataFile>> {
-    let catalog = Catalog::new(db.warehouse.store().clone());
+    let catalog = Catalog::new(db.warehouse.store().clone(), false);
     block_on(async move {
         let mut transaction = Transaction::begin(catalog.snapshot().await.unwrap(), "files".into());
         let table = transaction.all_tables().await.unwrap().into_iter().find(|table| table.name == name).unwrap();

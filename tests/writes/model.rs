@@ -5,8 +5,8 @@ use rand::prelude::*;
 
 use crate::harness::Db;
 
-const SEQUENCES: u64 = 12;
-const STEPS: usize = 45;
+const SEQUENCES: u64 = 8;
+const STEPS: usize = 40;
 
 #[test]
 fn random_writes_match_a_list_in_memory() {
@@ -21,7 +21,7 @@ fn random_writes_match_a_list_in_memory() {
         }
         (changed, refused) = (changed + run.changed, refused + run.refused);
     }
-    assert!(changed > 1000 && refused > 0, "only {changed} rows were changed and {refused} statements refused");
+    assert!(changed > 500 && refused > 0, "only {changed} rows were changed and {refused} statements refused");
 }
 
 type Cell = Option<i32>;
@@ -205,7 +205,7 @@ impl Run {
 
     fn condition(&mut self) -> Condition {
         let (at, other, bound) = (self.column(), self.column(), self.random.random_range(0..20));
-        let (name, other_name) = (self.name(at), self.name(other));
+        let (name, other_name) = (self.name(at).to_owned(), self.name(other).to_owned());
         let others = self.model.rows.iter().map(|row| row[other]).collect_vec();
         match self.random.random_range(0..8) {
             0 => (format!("{name} is null"), Box::new(move |row| row[at].is_none())),

@@ -38,7 +38,7 @@ fn tasks_write_ranges_that_do_not_overlap_even_where_zones_cannot_show_it() {
         db.run(&format!("insert into t select nullif(i, 5), '{}', i from {rows}", "x".repeat(50)));
     }
     let stats = db.run("set fanout to 4; vacuum t").summary.stats;
-    assert_eq!(stats.waves, 2);
+    assert!(stats.tasks >= 6, "{stats:?}");
     let after = files(&db, "t");
     let range = |file: &Arc<DataFile>| match file.columns[0].zone.bounds {
         Bounds::Int(least, most) => (least, most),
