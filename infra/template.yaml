@@ -71,7 +71,7 @@ Conditions:
   IsData: !Equals [!Ref Bucket, ""]
   IsCompute: !Not [!Condition IsData]
   HasOutsideBuckets: !Not [!Equals [!Ref OutsideBuckets, ""]]
-  IsScheduled: !And [!Condition IsCompute, !Not [!Equals [!Ref MaintainSchedule, never]]]
+  IsScheduled: !Not [!Equals [!Ref MaintainSchedule, never]]
 
 Resources:
   DataBucket:
@@ -438,7 +438,7 @@ Resources:
 
   ScheduleRole:
     Type: AWS::IAM::Role
-    Condition: IsScheduled
+    Condition: IsCompute
     Properties:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
@@ -451,10 +451,11 @@ Resources:
 
   Schedule:
     Type: AWS::Events::Rule
-    Condition: IsScheduled
+    Condition: IsCompute
     Properties:
       Name: !Sub ${AWS::StackName}-maintain
-      ScheduleExpression: !Ref MaintainSchedule
+      ScheduleExpression: !If [IsScheduled, !Ref MaintainSchedule, rate(1 day)]
+      State: !If [IsScheduled, ENABLED, DISABLED]
       Targets:
         - Id: maintain
           Arn: !Ref MaintainStateMachine

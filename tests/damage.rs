@@ -82,8 +82,7 @@ fn check_finds_a_flipped_bit_anywhere_and_an_object_that_is_cut_or_lost() {
         sandbox.write(&object, &sound[..sound.len() - 1]);
         is_found("cut".into());
         fs::remove_file(sandbox.path(&object)).unwrap();
-        // A counter that has given no value has no object yet.
-        if !object.ends_with("/head") && !object.contains("/sequences/") {
+        if !object.ends_with("/head") {
             is_found("lost".into());
         }
         sandbox.write(&object, sound);

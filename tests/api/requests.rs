@@ -132,6 +132,7 @@ async fn each_statement_is_billed_for_what_it_used() {
     let [small, _, fanned] = &results.statements[..] else { panic!() };
     let counts = |statement| ["invocations", "transitions", "gateway_requests"].map(|name| used(statement, name));
     assert_eq!((counts(small), used(small, "s3_puts")), ([1.0, 0.0, 1.0], 1.0));
+    assert_eq!(used(&rig.client.run("select 1").await.statements[0], "s3_gets"), 1.0);
     assert!(counts(fanned)[0] >= 4.0 && counts(fanned)[1] > counts(fanned)[0], "{fanned}");
     assert!((cost(&results.answer) - results.statements.iter().map(cost).sum::<f64>()).abs() < 1e-6);
 

@@ -7,16 +7,16 @@ use serde_json::json;
 use super::emulator::{Emulator, unique};
 use crate::api::client::{PATIENCE, numbers};
 
-/// Returns the name of a published table with the rows from 1 to 6, which is due for both chores.
+/// Returns the name of a published table with six odd numbers, which is due for both chores.
 async fn due_table(emulator: &Emulator) -> String {
     let t = unique("t");
-    emulator.client.run(&format!("{} publish table {t}; delete from {t} where n > 6", numbers(&t))).await;
+    emulator.client.run(&format!("{} publish table {t}; delete from {t} where n % 2 = 0", numbers(&t))).await;
     t
 }
 
 async fn assert_vacuumed(emulator: &Emulator, table: &str) {
     let results = emulator.client.run(&format!("select sum(n) from {table}")).await;
-    assert_eq!((results.rows(), &results.statements[0]["stats"]["rows_scanned"]), (&json!([["21"]]), &json!(6)));
+    assert_eq!((results.rows(), &results.statements[0]["stats"]["rows_scanned"]), (&json!([["36"]]), &json!(6)));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -39,7 +39,7 @@ impl Catalog {
         let read_leaf = |link: Link| async move { catalog.load::<Entries>(&link).await.map(drop) };
         let read_counter = |key: String| async move {
             let stored = catalog.store().get(&key).await?;
-            stored.map_or(Ok(()), |bytes| sequence::taken(catalog.store(), &key, &bytes).map(drop))
+            sequence::taken(catalog.store(), &key, stored).map(drop)
         };
         let leaves = stream::iter(reach.leaves.clone()).map(read_leaf).buffered(OBJECTS_AT_ONCE);
         let counters = stream::iter(reach.sequences.clone()).map(read_counter).buffered(OBJECTS_AT_ONCE);

@@ -50,7 +50,7 @@ pub use history::{Event, NamedSnapshot, Point};
 pub use manifest::{Bounds, DataFile, Deletes, FileColumn, Zone};
 pub use progress::Progress;
 pub use publication::{Exported, Publication, PublishedPart};
-pub use sequence::reserve;
+pub use sequence::{reserve, start_sequence};
 pub use sketches::{Section, SketchKind, Sketches, Slot};
 pub use snapshot::{Committed, Snapshot};
 pub use span::{Span, checksum};

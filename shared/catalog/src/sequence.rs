@@ -4,14 +4,19 @@
 use bytes::Bytes;
 
 use crate::codec::{seal, unseal};
-use crate::{Result, Store, decode, encode};
+use crate::{Error, Result, SqlState, Store, decode, encode};
 
-/// Takes `count` numbers that nobody else has or will, and returns the first. A new sequence starts at 0.
+/// Stores a new counter at 0, so that one which is lost is not taken for new and gives its numbers again.
 /// `sequence` comes from [`Stamp::sequence_key`](crate::Stamp::sequence_key).
+pub async fn start_sequence(store: &Store, sequence: &str) -> Result<()> {
+    store.put(sequence, seal(&encode(&0u64)?)).await
+}
+
+/// Takes `count` numbers that nobody else has or will, and returns the first.
 pub async fn reserve(store: &Store, sequence: &str, count: u64) -> Result<u64> {
     let mut first = 0;
     let advance = |stored: Option<Bytes>| {
-        first = stored.map_or(Ok(0), |bytes| taken(store, sequence, &bytes))?;
+        first = taken(store, sequence, stored)?;
         Ok(Some(seal(&encode(&first.saturating_add(count))?)))
     };
     store.update(sequence, advance).await?;
@@ -19,6 +24,9 @@ pub async fn reserve(store: &Store, sequence: &str, count: u64) -> Result<u64> {
 }
 
 /// How many numbers the stored counter has given out.
-pub(crate) fn taken(store: &Store, sequence: &str, stored: &[u8]) -> Result<u64> {
-    decode(unseal(stored, &store.locate(sequence))?)
+pub(crate) fn taken(store: &Store, sequence: &str, stored: Option<Bytes>) -> Result<u64> {
+    let object = store.locate(sequence);
+    let lost =
+        || Error::new(SqlState::UNDEFINED_FILE, format!("{object}, an identity column's counter, does not exist"));
+    decode(unseal(&stored.ok_or_else(lost)?, &object)?)
 }

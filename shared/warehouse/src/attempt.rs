@@ -167,7 +167,7 @@ impl Attempts {
     }
 
     async fn begin(&mut self, warehouse: &Warehouse, statement: &Statement, sink: &mut dyn RowSink) -> Result<Reached> {
-        let newest = warehouse.catalog.snapshot().await?;
+        let newest = warehouse.newest().await?;
         if let Some(base) = self.request.base
             && let Some(committed) = newest.find_commit(&self.request.id, base).await?
         {

@@ -1,8 +1,8 @@
 //! An open warehouse, and what it may use of the machine.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use mayfly_catalog::{Catalog, Progress, Result, Store};
+use mayfly_catalog::{Catalog, Progress, Result, Snapshot, Store};
 use mayfly_storage::{FusedCounts, InstructionSet};
 
 use crate::bill::Prices;
@@ -56,6 +56,8 @@ pub struct Warehouse {
     pub(crate) options: Arc<Options>,
     pub(crate) machine: Arc<Machine>,
     pub(crate) progress: Progress,
+    /// What a statement's first attempt begins on, if the caller has just had to read it.
+    pub(crate) read_ahead: Arc<Mutex<Option<Snapshot>>>,
 }
 
 impl Warehouse {
@@ -69,7 +71,13 @@ impl Warehouse {
     pub async fn unchecked(location: &str, options: Options) -> Result<Self> {
         let machine = Arc::new(Machine::new(&options)?);
         let catalog = Catalog::new(Store::open(location).await?, options.create);
-        Ok(Self { catalog, options: Arc::new(options), machine, progress: Progress::default() })
+        Ok(Self {
+            catalog,
+            options: Arc::new(options),
+            machine,
+            progress: Progress::default(),
+            read_ahead: Arc::default(),
+        })
     }
 
     /// The same warehouse, with request counters of its own.
@@ -83,6 +91,18 @@ impl Warehouse {
 
     pub fn fused_counts(&self) -> FusedCounts {
         self.machine.fused_scans.counts()
+    }
+
+    /// For one statement, which arrived before `snapshot` was taken and may save a request by using it.
+    pub(crate) fn starting_on(&self, snapshot: Option<Snapshot>) -> Self {
+        Self { read_ahead: Arc::new(Mutex::new(snapshot)), ..self.clone() }
+    }
+
+    pub(crate) async fn newest(&self) -> Result<Snapshot> {
+        match self.read_ahead.lock().ok().and_then(|mut snapshot| snapshot.take()) {
+            Some(snapshot) => Ok(snapshot),
+            None => self.catalog.snapshot().await,
+        }
     }
 
     pub async fn commit_number(&self) -> Result<u64> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
-use mayfly_catalog::{Changes, Error, Requests, Result, SqlState};
+use mayfly_catalog::{Changes, Error, Requests, Result, Snapshot, SqlState};
 use mayfly_dialect::{Control, Statement};
 
 use super::cursor::Cursor;
@@ -66,6 +66,8 @@ pub struct Executor {
     /// What the current statement has used, but for time and requests since `measured`.
     pub(super) usage: Usage,
     measured: (Instant, Requests),
+    /// For the first statement.
+    pub(super) read_ahead: Option<Snapshot>,
 }
 
 impl Executor {
@@ -76,6 +78,7 @@ impl Executor {
             invocation,
             usage: Usage { invocations: 1, ..Usage::default() },
             measured: (invocation.started, Requests::default()),
+            read_ahead: None,
         }
     }
 
@@ -120,8 +123,9 @@ impl Executor {
     }
 
     /// An attempt at the cursor's statement.
-    async fn planning(&self, cursor: &Cursor<'_>) -> Result<impl Future<Output = Result<Stepped>> + use<>> {
-        let (warehouse, mut session, request) = (self.warehouse.clone(), cursor.session().await?, cursor.request());
+    async fn planning(&mut self, cursor: &Cursor<'_>) -> Result<impl Future<Output = Result<Stepped>> + use<>> {
+        let warehouse = self.warehouse.starting_on(self.read_ahead.take());
+        let (mut session, request) = (cursor.session().await?, cursor.request());
         let mut pages = PageWriter::new(cursor.run.clone(), cursor.position);
         Ok(async move {
             let step = warehouse.plan(&mut session, &request, &mut pages).await?;
@@ -151,6 +155,7 @@ impl Executor {
     /// Ends the run when it is not known how far its current statement got. One that did commit has succeeded.
     pub(super) async fn abandon(&mut self, cursor: &mut Cursor<'_>, reason: Error) -> Result<Record> {
         let reason = cursor.run.stop(reason).await?;
+        self.read_ahead = None;
         loop {
             let nothing = Changes::nothing(cursor.request().id, cursor.context.base);
             let tag = self.warehouse.catalog.commit(&nothing, ABANDONED).await?;

@@ -28,16 +28,19 @@ impl Executor {
     pub async fn submit(mut self, sql: String, token: Option<RunId>, scheduler: &dyn Scheduler) -> Result<Answer> {
         let (submitted, now) = (Utc::now(), Instant::now());
         self.usage.gateway_requests += 1;
-        let (mut session, base) = tokio::try_join!(self.session_after(token), self.warehouse.commit_number())?;
+        let mut session = self.session_after(token).await?;
+        let newest = self.warehouse.catalog.snapshot().await?;
         let exclusive = token.filter(|_| session.is_exclusive);
         let run = self.run(exclusive.map_or_else(RunId::random, RunId::successor));
         // The earlier run's objects may expire while this one needs them.
         session.replace(&run, &session.load(&run).await?).await?;
-        let script = Script { submitted, ..Script::new(sql, session, base) };
+        let script = Script { submitted, ..Script::new(sql, session, newest.number()) };
         let mut cursor = Cursor::new(run.clone(), &script)?;
         if let Some(token) = exclusive {
             claim(token, &run, &script).await?;
         }
+
+        self.read_ahead = Some(newest);
 
         // Work that the deadline cuts short is done again, so start no statement when it is near.
         let pause = now + self.settings.handover / 2;

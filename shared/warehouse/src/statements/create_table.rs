@@ -84,6 +84,7 @@ async fn add_table(
     let id = context.transaction.new_id(&schema);
     for identity in definition.columns.iter_mut().filter_map(|column| column.identity.as_mut()) {
         identity.sequence = context.transaction.stamp().sequence_key(id);
+        mayfly_catalog::start_sequence(context.warehouse.store(), &identity.sequence).await?;
     }
     let table = Arc::new(Table { id, schema, name: name.name.clone(), definition });
     context.transaction.put(Object::Table(table.clone())).await?;
