@@ -41,13 +41,7 @@ fn a_cold_look_up_among_a_thousand_inserts_reads_little_and_no_commit_reads_much
 #[test]
 fn a_cold_look_up_among_a_few_large_loads_reads_little() {
     let mut db = Db::new();
-    db.run("create table t (n int, id bigint, name varchar(40))");
-    for load in 0..4 {
-        let path = db.scratch().join(format!("load{load}.csv"));
-        let rows = (load * 25_000..(load + 1) * 25_000).map(|n| format!("{n},{},{n:032}\n", id_of(n)));
-        fs::write(&path, rows.collect::<String>()).unwrap();
-        db.run(&format!("set fanout to 250; copy t from '{}' csv", path.display()));
-    }
+    load_a_thousand_files(&mut db);
     assert_looks_up_cheaply(&db, 1000, [0, 31_415, 99_999]);
 }
 
@@ -219,6 +213,17 @@ fn a_damaged_or_missing_pack_costs_time_and_no_rows() {
     assert_eq!(opened(&db), 3);
 }
 
+/// Makes the table `t` of 100,000 rows.
+pub fn load_a_thousand_files(db: &mut Db) {
+    db.run("create table t (n int, id bigint, name varchar(40))");
+    for load in 0..4 {
+        let path = db.scratch().join(format!("load{load}.csv"));
+        let rows = (load * 25_000..(load + 1) * 25_000).map(|n| format!("{n},{},{n:032}\n", id_of(n)));
+        fs::write(&path, rows.collect::<String>()).unwrap();
+        db.run(&format!("set fanout to 250; copy t from '{}' csv", path.display()));
+    }
+}
+
 /// Spreads `v` over 31 bits, with no value twice.
 const ID: &str = "(v + 1)::bigint * (v + 1) % 2147483647 * 950706376 % 2147483647";
 
@@ -231,7 +236,7 @@ fn insert_ids(first: u64, rows: u64) -> String {
 }
 
 #[track_caller]
-fn assert_looks_up_cheaply<const N: usize>(db: &Db, files: u64, rows: [u64; N]) {
+pub fn assert_looks_up_cheaply<const N: usize>(db: &Db, files: u64, rows: [u64; N]) {
     for n in rows {
         let (found, stats, requests) = cold(db, &format!("select n, name from t where id = {}", id_of(n)));
         assert!(found.len() == 1 && found[0].starts_with(&format!("{n}|")), "{n}: {found:?}");
@@ -242,7 +247,11 @@ fn assert_looks_up_cheaply<const N: usize>(db: &Db, files: u64, rows: [u64; N]) 
 
 /// The rows, the counts and the requests of a process that opens the warehouse for this one query.
 fn cold(db: &Db, sql: &str) -> (Vec<String>, Stats, u64) {
-    counted(db.reopen(Options::default()).warehouse, sql)
+    counted(open(db.warehouse.store().location().to_owned()), sql)
+}
+
+pub fn open(location: String) -> Warehouse {
+    block_on(async move { Warehouse::open(&location, Options::default()).await.unwrap() })
 }
 
 fn counted(warehouse: Warehouse, sql: &str) -> (Vec<String>, Stats, u64) {

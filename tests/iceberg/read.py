@@ -6,6 +6,7 @@ Writes the rows that pass the Nth filter to FOLDER/N.parquet, and prints how man
 if a manifest says something untrue about a file.
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from pyiceberg.table import StaticTable
 
 def main() -> None:
     metadata, folder, *filters = sys.argv[1:]
-    table = StaticTable.from_metadata(metadata)
+    # Without both it would ask AWS itself.
+    emulator = {"s3.endpoint": os.environ.get("AWS_ENDPOINT_URL", "http://127.0.0.1:9"), "s3.region": "us-east-1"}
+    table = StaticTable.from_metadata(metadata, emulator | {"s3.access-key-id": "test", "s3.secret-access-key": "test"})
     for task in table.scan().plan_files():
         check_metrics(table, task.file)
         for deletes in task.delete_files:

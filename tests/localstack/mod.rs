@@ -3,6 +3,7 @@
 mod deploying;
 mod emulator;
 mod statements;
+mod storage;
 mod tpch;
 mod transactions;
 mod upkeep;

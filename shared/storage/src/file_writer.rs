@@ -68,7 +68,7 @@ impl Encoder {
                 let leaves = compute_leaves(field, array).map_err(Error::internal)?;
                 leaves.iter().try_for_each(|leaf| writer.write(leaf)).map_err(Error::internal)?;
             }
-            let tally = Tally::of(batches.iter().map(|batch| batch.column(at).as_ref()))?;
+            let tally = Tally::of(&batches.iter().map(|batch| batch.column(at).as_ref()).collect::<Vec<_>>(), &zone)?;
             columns.push((writer.close().map_err(Error::internal)?, zone, tally));
         }
         Ok(EncodedRowGroup { rows: batches.iter().map(|batch| batch.num_rows() as u32).sum(), columns })

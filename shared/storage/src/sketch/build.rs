@@ -2,12 +2,11 @@
 
 use arrow::array::Array;
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use itertools::Itertools;
 use mayfly_catalog::{Bounds, Result, SketchKind, Zone};
 
 use super::block::{self, BLOCK_BYTES, Block, part_of};
-use super::hash::for_each_hash;
+use super::hash::{for_each_hash, for_each_integer, integer};
 
 /// 24 bits for each value, at which about one file in 10,000 is opened for nothing.
 const VALUES_PER_BLOCK: usize = 21;
@@ -37,16 +36,39 @@ pub(crate) struct ColumnSketcher {
 }
 
 impl Tally {
-    pub fn of<'a>(arrays: impl Iterator<Item = &'a dyn Array>) -> Result<Self> {
+    pub fn of(arrays: &[&dyn Array], zone: &Zone) -> Result<Self> {
+        let rows: usize = arrays.iter().map(|array| array.len()).sum();
+        // Integers in a narrow range are counted first, and each is then hashed once.
+        if let Bounds::Int(least, most) = zone.bounds
+            && most.abs_diff(least) < 4 * rows as u128
+        {
+            let mut counts = vec![0; most.abs_diff(least) as usize + 1];
+            for array in arrays {
+                for_each_integer(*array, |value| counts[(value - least) as usize] += 1)?;
+            }
+            let present = (least..).zip(counts).filter(|(_, count)| *count > 0);
+            return Ok(Self::from_counts(present.map(|(value, count)| (integer(value), count))));
+        }
         let mut counts: HashTable<(u64, u32)> = HashTable::new();
         for array in arrays {
-            for_each_hash(array, |hash| match counts.entry(hash, |each| each.0 == hash, |each| each.0) {
-                Entry::Occupied(mut entry) => entry.get_mut().1 += 1,
-                Entry::Vacant(entry) => drop(entry.insert((hash, 1))),
+            // Growing step by step would take longer than the counting.
+            if counts.len() > FEW_VALUES {
+                counts.reserve(rows - counts.len(), |each| each.0);
+            }
+            for_each_hash(*array, |hash| match counts.find_mut(hash, |each| each.0 == hash) {
+                Some((_, count)) => *count += 1,
+                None => drop(counts.insert_unique(hash, (hash, 1), |each| each.0)),
             })?;
         }
-        let repeated = counts.iter().filter(|(_, count)| *count > 1).copied().collect();
-        Ok(Self { hashes: counts.into_iter().map(|(hash, _)| hash).collect(), repeated })
+        Ok(Self::from_counts(counts.into_iter()))
+    }
+
+    fn from_counts(counts: impl Iterator<Item = (u64, u32)>) -> Self {
+        let mut repeated = Vec::new();
+        let counts = counts.inspect(|each| repeated.extend((each.1 > 1).then_some(*each)));
+        let mut hashes: Vec<_> = counts.map(|(hash, _)| hash).collect();
+        hashes.shrink_to_fit();
+        Self { hashes, repeated }
     }
 }
 

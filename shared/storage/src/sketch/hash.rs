@@ -24,6 +24,18 @@ pub(crate) fn hash_of(value: &Value) -> u64 {
 /// Calls `take` with the hash of each value that is not NULL.
 pub(super) fn for_each_hash(array: &dyn Array, mut take: impl FnMut(u64)) -> Result<()> {
     match array.data_type() {
+        DataType::Float32 => numbers::<Float32Type>(array, |value| take(float(value.into()))),
+        DataType::Float64 => numbers::<Float64Type>(array, |value| take(float(value))),
+        DataType::Utf8View => array.as_string_view().iter().flatten().for_each(|text| take(bytes(text.as_bytes()))),
+        DataType::BinaryView => array.as_binary_view().iter().flatten().for_each(|value| take(bytes(value))),
+        _ => for_each_integer(array, |value| take(integer(value)))?,
+    }
+    Ok(())
+}
+
+/// Calls `take` with each value that is not NULL, of a type whose zones have integers for bounds.
+pub(super) fn for_each_integer(array: &dyn Array, mut take: impl FnMut(i128)) -> Result<()> {
+    match array.data_type() {
         DataType::Int16 => integers::<Int16Type>(array, take),
         DataType::Int32 => integers::<Int32Type>(array, take),
         DataType::Int64 => integers::<Int64Type>(array, take),
@@ -31,18 +43,14 @@ pub(super) fn for_each_hash(array: &dyn Array, mut take: impl FnMut(u64)) -> Res
         DataType::Date32 => integers::<Date32Type>(array, take),
         DataType::Time64(TimeUnit::Microsecond) => integers::<Time64MicrosecondType>(array, take),
         DataType::Timestamp(TimeUnit::Microsecond, _) => integers::<TimestampMicrosecondType>(array, take),
-        DataType::Boolean => array.as_boolean().iter().flatten().for_each(|value| take(integer(value.into()))),
-        DataType::Float32 => numbers::<Float32Type>(array, |value| take(float(value.into()))),
-        DataType::Float64 => numbers::<Float64Type>(array, |value| take(float(value))),
-        DataType::Utf8View => array.as_string_view().iter().flatten().for_each(|text| take(bytes(text.as_bytes()))),
-        DataType::BinaryView => array.as_binary_view().iter().flatten().for_each(|value| take(bytes(value))),
+        DataType::Boolean => array.as_boolean().iter().flatten().for_each(|value| take(value.into())),
         other => return Err(Error::internal(format!("{other} values have no hash"))),
     }
     Ok(())
 }
 
-fn integers<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &dyn Array, mut take: impl FnMut(u64)) {
-    numbers::<T>(array, |value| take(integer(value.into())));
+fn integers<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &dyn Array, mut take: impl FnMut(i128)) {
+    numbers::<T>(array, |value| take(value.into()));
 }
 
 fn numbers<T: ArrowPrimitiveType>(array: &dyn Array, take: impl FnMut(T::Native)) {
@@ -54,7 +62,7 @@ fn numbers<T: ArrowPrimitiveType>(array: &dyn Array, take: impl FnMut(T::Native)
 }
 
 #[inline]
-fn integer(value: i128) -> u64 {
+pub(super) fn integer(value: i128) -> u64 {
     XxHash3_64::oneshot_with_seed(SEED, &value.to_le_bytes())
 }
 
