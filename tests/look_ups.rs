@@ -76,6 +76,8 @@ fn a_limit_reads_the_files_with_most_matches_first_and_then_stops() {
     let plan = db.lines("explain select * from t where code = 3 limit 5").join("\n");
     assert!(plan.contains("files_scanned<=40, files_pruned=0"), "{plan}");
 
+    assert_eq!(db.lines("select v from generate_series(1, 99) s(v) where v > 50 limit 2"), ["51", "52"]);
+
     // Now the estimate is wrong.
     db.run("delete from t where file = 29 and n between 2 and 150");
     for fanout in [1, 3] {

@@ -107,7 +107,7 @@ impl Changes {
         Ok((own.map(|own| own.view(files.clone())).unwrap_or(files), newest == all))
     }
 
-    /// The tables whose publications it ends.
+    /// The relations that it drops or unpublishes, whether they were published or not.
     pub fn unpublished(&self) -> Vec<TableId> {
         let ended = self.writes.iter().filter(|write| matches!(write, (EntryKey::Publication(_), None)));
         ended.filter_map(|(key, _)| key.subject()).collect()

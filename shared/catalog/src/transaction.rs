@@ -158,11 +158,8 @@ impl Transaction {
         use EntryKey::*;
         self.unlink(object).await?;
         let id = object.id();
-        for key in [Object(id), Comments(id), Dependents(id), Rows(id), Files(id)] {
+        for key in [Object(id), Comments(id), Dependents(id), Rows(id), Files(id), Publication(id)] {
             self.changes.write(key, None);
-        }
-        if self.publication(id).await?.is_some() {
-            self.set_publication(id, None);
         }
         self.changes.files.remove(&id);
         self.changes.temporary.files.remove(&id);

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType, TableScan};
 use datafusion::prelude::SessionConfig;
 use itertools::Itertools;
 use mayfly_catalog::{Column, DataFile, Error, Result, SketchKind, Store};
 use mayfly_dialect::IntoSql;
 
+use crate::StoredTable;
 use crate::initial::Zones;
 use crate::prune::Condition;
 use crate::scan::Piece;
@@ -33,12 +35,12 @@ pub(crate) struct Search<'a> {
     pub limit: Option<usize>,
 }
 
-/// Tells each scan how many rows a LIMIT above its filter wants. DataFusion's rules would take that for a promise, so
-/// this comes after them. To our scans it is only a hint.
+/// Tells our scans how many rows a LIMIT above their filter wants. To them it is only a hint; DataFusion's rules and
+/// its own scans would stop at that many rows, so this comes after the rules.
 pub fn hint_limits(plan: LogicalPlan) -> Result<LogicalPlan> {
     fn hint(plan: LogicalPlan, rows: usize) -> datafusion::error::Result<Transformed<LogicalPlan>> {
         match plan {
-            LogicalPlan::TableScan(mut scan) if scan.fetch.is_none() => {
+            LogicalPlan::TableScan(mut scan) if scan.fetch.is_none() && is_stored(&scan) => {
                 scan.fetch = Some(rows);
                 Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
             }
@@ -48,6 +50,9 @@ pub fn hint_limits(plan: LogicalPlan) -> Result<LogicalPlan> {
             | LogicalPlan::SubqueryAlias(_) => plan.map_children(|input| hint(input, rows)),
             _ => Ok(Transformed::no(plan)),
         }
+    }
+    fn is_stored(scan: &TableScan) -> bool {
+        source_as_provider(&scan.source).is_ok_and(|provider| provider.is::<StoredTable>())
     }
     let visit = |plan: LogicalPlan| {
         if let LogicalPlan::Limit(limit) = &plan

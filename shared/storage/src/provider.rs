@@ -20,6 +20,9 @@ use crate::position;
 use crate::prune::Condition;
 use crate::scan::{Piece, Scan, ScanExec};
 
+/// If files of this size are enough for a LIMIT, more cores would only open more of them.
+const SHORT_SCAN_BYTES: u64 = 128 << 20;
+
 #[derive(Debug)]
 pub struct StoredTable {
     name: String,
@@ -84,8 +87,10 @@ impl TableProvider for StoredTable {
         let mut statistics = estimate(&files, &columns, &zones, &schema);
         let size = statistics.total_byte_size.get_value().copied().unwrap_or_default();
         let least_to_split = state.config_options().optimizer.repartition_file_min_size;
+        let likely_bytes: Option<u64> = enough.map(|count| files[..count].iter().map(|whole| whole.file.bytes()).sum());
+        let ends_soon = likely_bytes.is_some_and(|bytes| bytes <= SHORT_SCAN_BYTES);
         // A plan that is to be cut into stages splits whatever it can.
-        let worth_splitting = least_to_split == 0 || size >= least_to_split && enough.is_none();
+        let worth_splitting = least_to_split == 0 || size >= least_to_split && !ends_soon;
         let most = if worth_splitting { state.config().target_partitions() } else { 1 };
         let stops_early = limit.is_some() && files.len() >= most;
         let partitions = if stops_early { deal(&files, most) } else { split(&files, most) };
@@ -101,7 +106,7 @@ impl TableProvider for StoredTable {
             condition,
             partitions,
             stops_early,
-            likely_bytes: enough.map(|count| files[..count].iter().map(|whole| whole.file.bytes()).sum()),
+            likely_bytes,
         };
         Ok(Arc::new(ScanExec::new(scan, statistics)))
     }

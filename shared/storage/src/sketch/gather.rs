@@ -21,7 +21,7 @@ const ENTRY_WEIGHT: u64 = 4 << 10;
 const SMALL_TABLE_FILES: usize = 32;
 /// Elsewhere fewer packs than this are left alone, so that most commits merge nothing.
 const FEWEST_PACKS: usize = 4;
-const READS_AT_ONCE: usize = 32;
+const READS_AT_ONCE: u64 = 32;
 
 /// Limits on merging.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ pub fn sketches_are_scattered(files: &[Arc<DataFile>]) -> bool {
 impl Gathering {
     /// What a commit does besides its own work.
     pub const COMMIT: Self = Self { pack_bytes: 128 << 20, pack_files: 1024, merged_packs: 4 };
-    pub const UPKEEP: Self = Self { pack_bytes: 384 << 20, pack_files: 8192, merged_packs: 16 };
+    pub const UPKEEP: Self = Self { pack_bytes: 256 << 20, pack_files: 8192, merged_packs: 16 };
 
     /// A commit looks at this many of the table's newest files, and at more until it has seen enough.
     pub const FIRST_LOOK_FILES: usize = SMALL_TABLE_FILES;
@@ -66,7 +66,9 @@ impl Gathering {
     ) -> Result<()> {
         for packs in self.choose(files, whole) {
             let reads: Vec<_> = packs.iter().map(|pack| pack.read(store)).collect();
-            let read: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await?;
+            let largest = packs.iter().map(|pack| pack.stored_bytes).max().unwrap_or(1);
+            let at_once = (self.pack_bytes / largest).clamp(1, READS_AT_ONCE);
+            let read: Vec<_> = stream::iter(reads).buffered(at_once as usize).try_collect().await?;
             // With all but one lost, there is nothing to gain.
             if packs.len() > 1 && read.iter().filter(|members| !members.is_empty()).count() < 2 {
                 continue;

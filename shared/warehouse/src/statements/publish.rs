@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use mayfly_catalog::{Changes, DataFile, Error, Result, SqlState};
 use mayfly_dialect::TableName;
@@ -12,8 +13,9 @@ use crate::Warehouse;
 
 const TAG: &str = "PUBLISH TABLE";
 const BATCH_BYTES: u64 = 64 << 20;
+const WITHDRAWALS_AT_ONCE: usize = 32;
 
-/// It does not count as reading the rows, so writers never make it fail: it publishes the commit on which it began.
+/// It does not count as reading the rows, so a busy table does not make it fail: it publishes the commit on which it began.
 pub(super) async fn publish(context: &mut Context<'_>, name: &TableName) -> Result<Action> {
     context.outside_block(TAG)?;
     let table = context.table(name).await?;
@@ -73,10 +75,13 @@ impl Warehouse {
     /// Stops other engines from reading the tables whose publications the committed `changes` ended. The commit stands
     /// if this fails, and garbage collection then deletes the metadata.
     pub(crate) async fn withdraw_publications(&self, changes: &Changes) {
-        for table in changes.unpublished() {
-            if let Err(error) = point_to_newest(&self.catalog, table).await {
-                tracing::warn!(%error, "a table's Iceberg metadata is left for garbage collection");
-            }
+        let withdraw = |table| async move {
+            let was_published = self.store().get(&pointer_of(table)).await?.is_some();
+            if was_published { point_to_newest(&self.catalog, table).await } else { Ok(()) }
+        };
+        let tables = stream::iter(changes.unpublished()).map(Ok);
+        if let Err(error) = tables.try_for_each_concurrent(WITHDRAWALS_AT_ONCE, withdraw).await {
+            tracing::warn!(%error, "Iceberg metadata is left for garbage collection");
         }
     }
 }
