@@ -16,8 +16,14 @@ fn a_cold_look_up_among_a_thousand_inserts_reads_little_and_no_commit_reads_much
     let mut requests = Vec::new();
     for file in 0..1000 {
         // Files of very different sizes share packs.
-        requests
-            .push(counted(db.warehouse.metered(), &insert_ids(file * 1000, if file % 97 == 0 { 900 } else { 30 })).2);
+        requests.push(
+            counted(
+                db.warehouse.metered(),
+                Session::default(),
+                &insert_ids(file * 1000, if file % 97 == 0 { 900 } else { 30 }),
+            )
+            .2,
+        );
     }
     let (early, late) = (requests[..100].iter().sum::<u64>(), requests[900..].iter().sum::<u64>());
     assert!(late <= early && requests.iter().all(|count| *count <= 30), "{requests:?}");
@@ -55,6 +61,24 @@ fn a_small_table_has_one_pack_to_ask() {
     let (_, _, without) = cold(&db, "select n from t where n < 0");
     let (_, stats, with) = cold(&db, "select n from t where id = 1000000000 and name = md5('none') limit 1");
     assert_eq!((stats.files_scanned, stats.files_pruned, with - without), (0, 23, 1));
+}
+
+#[test]
+fn vacuum_gathers_the_packs_that_no_commit_has() {
+    let mut db = Db::new();
+    db.run("create temp table t (n int, id bigint, name varchar(40))");
+    for file in 0..9 {
+        db.run(&insert_ids(file * 1000, 50));
+    }
+    let requests = |db: &Db| {
+        let warehouse = open(db.warehouse.store().location().to_owned()).metered();
+        let (_, stats, requests) = counted(warehouse, db.session.clone(), "select n from t where id = 1000000000");
+        assert_eq!(stats.files_pruned, 9);
+        requests
+    };
+    let before = requests(&db);
+    db.run("vacuum delete only t");
+    assert_eq!(before - requests(&db), 8);
 }
 
 #[test]
@@ -249,18 +273,18 @@ pub fn assert_looks_up_cheaply<const N: usize>(db: &Db, files: u64, rows: [u64; 
 
 /// The rows, the counts and the requests of a process that opens the warehouse for this one query.
 fn cold(db: &Db, sql: &str) -> (Vec<String>, Stats, u64) {
-    counted(open(db.warehouse.store().location().to_owned()), sql)
+    counted(open(db.warehouse.store().location().to_owned()), Session::default(), sql)
 }
 
 pub fn open(location: String) -> Warehouse {
     block_on(async move { Warehouse::open(&location, Options::default()).await.unwrap() })
 }
 
-fn counted(warehouse: Warehouse, sql: &str) -> (Vec<String>, Stats, u64) {
+fn counted(warehouse: Warehouse, mut session: Session, sql: &str) -> (Vec<String>, Stats, u64) {
     let request = Request { id: format!("{:032x}", rand::random::<u128>()), base: None, sql: sql.to_owned() };
     block_on(async move {
         let mut rows = Collected::default();
-        let step = warehouse.plan(&mut Session::default(), &request, &mut rows).await.unwrap();
+        let step = warehouse.plan(&mut session, &request, &mut rows).await.unwrap();
         let Step::Done(summary) = step else { panic!("it fanned out") };
         let (stats, requests) = (summary.stats, warehouse.store().requests());
         (Answer { summary, rows: rows.0 }.lines(), stats, requests.gets + requests.puts)

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import StaticTable
+from pyiceberg.types import PrimitiveType
 
 
 def main() -> None:
@@ -43,7 +44,7 @@ def read(table: StaticTable, file: DataFile) -> pa.Table:
 
 def check_metrics(table: StaticTable, file: DataFile) -> None:
     rows = read(table, file)
-    types = {field.field_id: field.field_type for field in table.schema().fields}
+    types = {it.field_id: it.field_type for it in table.schema().fields if isinstance(it.field_type, PrimitiveType)}
     for field, column in zip(rows.schema, rows.columns, strict=True):
         field_id = int(field.metadata[b"PARQUET:field_id"])
         if field_id not in types:

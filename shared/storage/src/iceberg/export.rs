@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use mayfly_catalog::{
-    Catalog, Column, DataFile, Exported, FileSet, Publication, PublishedPart, Result, Span, Stamp, Store, Table,
+    Catalog, Column, DataFile, Exported, FileSet, Publication, PublishedPart, Result, Span, Stamp, Table,
 };
 
 use super::manifest::{Content, Entry, Listed, manifest, manifest_list};
