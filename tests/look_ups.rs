@@ -77,7 +77,7 @@ fn vacuum_gathers_the_packs_that_no_commit_has() {
         requests
     };
     let before = requests(&db);
-    db.run("vacuum delete only t");
+    db.run("vacuum sort only t");
     assert_eq!(before - requests(&db), 8);
 }
 
