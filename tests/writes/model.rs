@@ -113,7 +113,7 @@ impl Run {
 
     fn merge(&mut self) {
         let mut source = self.rows(self.model.columns.len());
-        if self.random.random_ratio(5, 6) {
+        if self.random.random_ratio(2, 3) {
             source = source.into_iter().unique_by(|row| row[0]).collect();
         }
         let matches = |a: &Row, b: &Row| a[0].is_some() && a[0] == b[0];

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use mayfly_catalog::{Bounds, Column, DataFile, Deletes, FileColumn, SortKey, Span, SqlType, Table, Zone};
 use mayfly_dialect::VacuumMode;
 use mayfly_storage::Arrangement;
+use rand::prelude::*;
 
 use super::{files, sizes};
 use crate::harness::Db;
@@ -40,11 +41,7 @@ fn tasks_write_ranges_that_do_not_overlap_even_where_zones_cannot_show_it() {
     let stats = db.run("set fanout to 4; vacuum t").summary.stats;
     assert!(stats.tasks >= 6, "{stats:?}");
     let after = files(&db, "t");
-    let range = |file: &Arc<DataFile>| match file.columns[0].zone.bounds {
-        Bounds::Int(least, most) => (least, most),
-        _ => panic!("no bounds"),
-    };
-    let [(0, end), (start, 279_999)] = after.iter().map(range).sorted().collect_vec()[..] else { panic!("{after:?}") };
+    let [(0, end), (start, 279_999)] = after.iter().map(bounds).sorted().collect_vec()[..] else { panic!("{after:?}") };
     assert!(start == end + 1 && (120_000..160_000).contains(&start), "{end}, {start}");
     assert_eq!(db.lines("select count(*), count(k), sum(n) from t"), ["280000|279999|39199860000"]);
     db.run("vacuum t to 100 percent");
@@ -113,6 +110,52 @@ fn deletes_are_applied_to_the_worst_files_until_the_threshold_is_met() {
 fn many_small_files_make_a_table_due() {
     let small = (0..10).map(|at| file(&at.to_string(), at, at, 5, 0)).collect_vec();
     assert!(!arrangement(&small[..9]).is_due() && arrangement(&small).is_due());
+}
+
+#[test]
+fn any_arrangement_settles_within_a_few_rounds() {
+    use VacuumMode::*;
+    let mut random = StdRng::seed_from_u64(0);
+    for case in 0..2000 {
+        let mut random_file = |at: i32| {
+            let (least, width) = (random.random_range(0..60), [0, 3, 8, 40][random.random_range(0..4)]);
+            let rows = [10, 300_000, LARGE][random.random_range(0..3)];
+            let deleted = u64::from(rows) * [0, 0, 1, 6][random.random_range(0..4)] / 10;
+            file(&at.to_string(), least, least + width, rows, deleted)
+        };
+        let mut files = (0..case % 14).map(&mut random_file).collect_vec();
+        let mode = [Full, Full, SortOnly, DeleteOnly, Recluster][random.random_range(0..5)];
+        let percent = [None, Some(100), Some(70)][random.random_range(0..3)].filter(|_| mode != Recluster);
+        let mut sorts = false;
+        for round in 0.. {
+            let arrangement = arrangement(&files);
+            sorts |= arrangement.must_sort(mode, percent);
+            let groups = arrangement.groups(mode, percent, sorts, u64::MAX);
+            if groups.is_empty() {
+                assert!(mode != Full || percent == Some(70) || !arrangement.is_due(), "case {case}");
+                break;
+            }
+            assert!(round < 3, "case {case}");
+            for (group, at) in groups.iter().zip(0..) {
+                files.retain(|file| !group.contains(file));
+                let (least, most) = group.iter().map(bounds).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap();
+                let rows = group.iter().map(|file| file.live_rows() as u32).sum();
+                files.push(file(&format!("{round}.{at}"), least, most, rows, 0));
+            }
+        }
+        if sorts {
+            assert!(files.iter().map(bounds).sorted().tuple_windows().all(|(a, b)| a.1 <= b.0), "case {case}");
+        }
+        if percent == Some(100) && mode != SortOnly {
+            assert!(files.iter().all(|file| file.deletes.is_none()), "case {case}");
+        }
+    }
+}
+
+/// Of the first column.
+fn bounds(file: &Arc<DataFile>) -> (i128, i128) {
+    let Bounds::Int(least, most) = file.columns[0].zone.bounds else { panic!("{file:?} has no bounds") };
+    (least, most)
 }
 
 /// The entry of a file that is a run of its own.

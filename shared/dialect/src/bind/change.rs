@@ -74,7 +74,9 @@ pub fn plan_change(
             plan: Arc::unwrap_or_clone(rows.plan),
         })
     };
-    let Some(repetition) = (change.verb == Verb::Update).then(|| repetition(tree, target)).flatten() else {
+    let Some(repetition) =
+        (change.verb == Verb::Update && !target.other_names.is_empty()).then(|| repetition(tree, target)).flatten()
+    else {
         return bind(None);
     };
     match bind(Some(&repetition)) {
