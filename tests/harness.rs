@@ -49,6 +49,17 @@ impl Db {
         Self::open(self.folder.clone(), options)
     }
 
+    /// Another session, in another process.
+    pub fn other(&self) -> Self {
+        self.reopen(Options::default())
+    }
+
+    /// The number of the newest commit.
+    pub fn version(&self) -> u64 {
+        let warehouse = self.warehouse.clone();
+        block_on(async move { warehouse.commit_number().await }).unwrap()
+    }
+
     /// A place for input files, outside the warehouse.
     pub fn scratch(&self) -> &Path {
         self.folder.path()
@@ -68,7 +79,8 @@ impl Db {
                 let summary = warehouse.execute(&mut session, &sql, &mut rows, &Progress::default()).await;
                 (summary.map(|summary| Answer { summary, rows: rows.0 }), session)
             });
-            (last, self.session) = (Some(answer?), session);
+            self.session = session;
+            last = Some(answer?);
         }
         Ok(last.expect("the script has a statement"))
     }

@@ -1,6 +1,7 @@
 //! The integration tests: one binary, one module for each subject.
 #![allow(clippy::unwrap_used, reason = "helpers are test code too")]
 
+mod anomalies;
 mod api;
 mod bank;
 mod catalog;
@@ -18,12 +19,15 @@ mod damage;
 mod dialect;
 mod fanout;
 mod full_disk;
+mod garbage;
 mod harness;
+mod history;
 mod iceberg;
 mod kernels;
 mod limits;
 #[cfg(feature = "localstack")]
 mod localstack;
+mod locks;
 mod look_ups;
 mod slt;
 mod storage;
@@ -32,3 +36,4 @@ mod tpch;
 mod tpch_data;
 mod upkeep;
 mod writes;
+mod transactions;

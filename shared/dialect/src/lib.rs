@@ -32,6 +32,7 @@ mod values;
 pub use aggregates::Aggregate;
 pub use bind::change::{PlannedChange, Target, plan_change};
 pub use bind::insert::{Filling, default_expression, filling, plan_insert, plan_rewrite};
+pub use bind::version::point_of;
 pub use bind::view::{ViewQuery, ViewShape, in_view, view_columns, view_shape};
 pub use bind::{Named, Planned, Relation, Relations, plan_query};
 pub use definition::{add_column, check_column, check_type_change, is_stored_alike, key_columns};
@@ -42,6 +43,7 @@ pub use grammar::alter_table::{Alter, Alteration, Change, ColumnChange};
 pub use grammar::change::{Dml, Verb};
 pub use grammar::comment::Subject;
 pub use grammar::create_table::{Element, KeyClause, KeyRole, TableLayout};
+pub use grammar::history::{History, Version};
 pub use grammar::view::{CreateView, parse_view, replace_tables};
 pub use grammar::{
     Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, split_script,
@@ -49,7 +51,7 @@ pub use grammar::{
 pub use limits::{MAX_TABLE_KEYS, MAX_VIEW_DEPTH};
 pub use names::{DATABASE, MAX_NAME_BYTES, TableName};
 pub use quoting::{quote_name, quote_text};
-pub use session::{configure, session_builder};
+pub use session::{TransactionStart, configure, session_builder};
 pub use types::{ResultColumn, arrow_type, size_of_rows, table_schema};
 pub use values::calendar;
 pub use values::convert::{BadValue, Cast, assign};

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName, TableVersion};
 use mayfly_catalog::{Error, Result, SqlState, TEMP_SCHEMA};
 use serde::{Deserialize, Serialize};
 
+use crate::Version;
 use crate::definition::invalid;
 use crate::error::syntax;
 
@@ -18,11 +19,28 @@ pub const MAX_NAME_BYTES: usize = 127;
 pub struct TableName {
     pub schema: Option<String>,
     pub name: String,
+    /// Only in a place that reads the past.
+    #[serde(skip)]
+    pub version: Option<Version>,
 }
 
 impl TableName {
     pub fn within(schema: &str, name: &str) -> Self {
-        Self { schema: Some(schema.to_owned()), name: name.to_owned() }
+        Self { schema: Some(schema.to_owned()), name: name.to_owned(), version: None }
+    }
+
+    pub const fn bare(name: String) -> Self {
+        Self { schema: None, name, version: None }
+    }
+
+    /// As FROM has it.
+    pub(crate) fn versioned(name: &ObjectName, version: Option<&TableVersion>) -> Result<Self> {
+        Ok(Self { version: version.map(Version::of).transpose()?, ..Self::parse(name)? })
+    }
+
+    /// Whether it could be the name of a WITH query.
+    pub(crate) fn is_bare(&self) -> bool {
+        self.schema.is_none() && self.version.is_none()
     }
 
     pub(crate) fn parse(name: &ObjectName) -> Result<Self> {
@@ -31,7 +49,7 @@ impl TableName {
 
     pub(crate) fn from_parts(parts: &[String]) -> Result<Self> {
         match parts {
-            [name] => Ok(Self { schema: None, name: name.clone() }),
+            [name] => Ok(Self::bare(name.clone())),
             [schema, name] => Ok(Self::within(schema, name)),
             [database, _, _] => check_database(database).and_then(|()| Self::from_parts(&parts[1..])),
             _ => Err(syntax(format!("too many dotted names: {}", parts.join(".")))),

@@ -100,12 +100,15 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn new(warehouse: &Warehouse, session: &Session, layout: Layout) -> Self {
         let counts = Arc::new(ScanCounts::default());
-        let config = configure(&warehouse.machine, layout)
+        let mut config = configure(&warehouse.machine, layout)
             .with_extension(Arc::new(warehouse.store().clone()))
             .with_extension(Arc::new(warehouse.progress.clone()))
             .with_extension(warehouse.machine.fused_scans.clone())
             .with_extension(warehouse.machine.sketches.clone())
             .with_extension(counts.clone());
+        if let Some(block) = &session.block {
+            config.set_extension(Arc::new(mayfly_dialect::TransactionStart(block.began)));
+        }
         let mut state = mayfly_dialect::session_builder()
             .with_config(config)
             .with_runtime_env(warehouse.machine.runtime.clone())

@@ -25,6 +25,7 @@ mod merge;
 mod names;
 mod nodes;
 mod passthrough;
+mod past;
 mod pipeline;
 mod plan;
 mod relations;

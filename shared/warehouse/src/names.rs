@@ -75,7 +75,11 @@ pub(crate) fn no_schema(name: &str) -> Error {
 }
 
 /// Temporary relations come first, unless the search path gives them a place.
-async fn find(transaction: &mut Transaction, search_path: &[String], name: &TableName) -> Result<Option<Object>> {
+pub(crate) async fn find(
+    transaction: &mut Transaction,
+    search_path: &[String],
+    name: &TableName,
+) -> Result<Option<Object>> {
     let mut schemas = schemas_for(search_path, name);
     if name.schema.is_none() && !schemas.contains(&TEMP_SCHEMA) {
         schemas.insert(0, TEMP_SCHEMA);

@@ -17,9 +17,15 @@ impl Context<'_> {
     pub async fn relations(&mut self, query: &Query) -> Result<Relations> {
         let mut resolver = Resolver::new(self.transaction);
         let mut relations = Relations::new();
-        for name in query.tables() {
+        for name in query.tables().into_iter().filter(|name| name.version.is_none()) {
             let object = names::object(resolver.transaction, &self.session.search_path, &name).await?;
             relations.insert(name, resolver.resolve(object).await?);
+        }
+        for name in query.tables() {
+            if let Some(version) = &name.version {
+                let (object, mut past) = self.object_at(&name, version).await?;
+                relations.insert(name, Resolver::new(&mut past).resolve(object).await?);
+            }
         }
         Ok(relations)
     }

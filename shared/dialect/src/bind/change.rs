@@ -122,7 +122,7 @@ impl<'t> Joined<'t> {
 
 impl Binder<'_> {
     fn target(&mut self, tree: &Tree, target: &Target) -> Result<Rows> {
-        let name = tree.alias.clone().map_or_else(|| target.name.clone(), |name| TableName { schema: None, name });
+        let name = tree.alias.clone().map_or_else(|| target.name.clone(), TableName::bare);
         let mut rows = self.stored_table(&target.relation, &name.name)?;
         let name = Arc::new(name);
         rows.fields.iter_mut().for_each(|field| field.table = Some(name.clone()));

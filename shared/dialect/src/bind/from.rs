@@ -82,13 +82,14 @@ impl Binder<'_> {
     fn table(&mut self, factor: &TableFactor, outer: Option<&Scope>) -> Result<Rows> {
         self.cost.charge(Spent::RELATION)?;
         let (mut rows, alias, mut name) = match factor {
-            TableFactor::Table { name, alias, args, with_hints, with_ordinality, sample, .. } => {
+            TableFactor::Table { name, alias, args, with_hints, with_ordinality, sample, version, .. } => {
                 refuse(&[
                     (!with_hints.is_empty(), "a table hint"),
                     (*with_ordinality, "WITH ORDINALITY"),
                     (sample.is_some(), "TABLESAMPLE"),
+                    (args.is_some() && version.is_some(), "AS OF on a table function"),
                 ])?;
-                let name = TableName::parse(name)?;
+                let name = TableName::versioned(name, version.as_ref())?;
                 let label = alias.as_ref().map_or(name.name.clone(), |alias| fold(&alias.name));
                 let rows = match args {
                     Some(args) => self.table_function(&name, &args.args, &label)?,
@@ -113,7 +114,7 @@ impl Binder<'_> {
         rows.fields.retain(|field| !field.merged);
         if let Some(alias) = alias {
             rows = rename_columns(rows, alias)?;
-            name = Some(TableName { schema: None, name: fold(&alias.name) });
+            name = Some(TableName::bare(fold(&alias.name)));
         }
         let table = name.map(Arc::new);
         for field in &mut rows.fields {
@@ -127,7 +128,7 @@ impl Binder<'_> {
     }
 
     fn named_table(&mut self, name: &TableName, label: &str, outer: Option<&Scope>) -> Result<Rows> {
-        if let Some(with) = self.with_queries.iter_mut().rfind(|with| name.schema.is_none() && with.name == name.name) {
+        if let Some(with) = self.with_queries.iter_mut().rfind(|with| name.is_bare() && with.name == name.name) {
             if with.level.is_some_and(|level| level != Scope::level(outer)) {
                 return Err(unsupported_correlation());
             }

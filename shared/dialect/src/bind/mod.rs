@@ -21,6 +21,7 @@ mod select;
 mod set_operation;
 mod subquery;
 mod values;
+pub(crate) mod version;
 pub(crate) mod view;
 mod window;
 
@@ -85,8 +86,9 @@ struct Binder<'a> {
     /// The views bound so far, and what each use adds to the plan.
     views: HashMap<*const ViewQuery, (Rows, cost::Spent)>,
     watched: Option<view::Watched>,
-    /// When the statement began, in microseconds.
+    /// When the transaction began, and when the statement did, in microseconds.
     now: i64,
+    statement_now: i64,
     /// The WITH queries in scope, innermost last.
     with_queries: Vec<query::WithQuery>,
     /// How often each name has been given out.
@@ -136,9 +138,11 @@ impl Rows {
 impl<'a> Binder<'a> {
     fn new(relations: &'a Relations, state: Option<&SessionState>) -> Self {
         let start = state.and_then(|state| state.execution_props().query_execution_start_time);
-        let now = start.unwrap_or_else(chrono::Utc::now).timestamp_micros();
+        let statement_now = start.unwrap_or_else(chrono::Utc::now).timestamp_micros();
+        let block = state.and_then(|state| state.config().get_extension::<crate::TransactionStart>());
+        let now = block.map_or(statement_now, |began| began.0.timestamp_micros());
         let (within, views, watched, with_queries, names, cost) = Default::default();
-        Self { relations, within, views, watched, now, with_queries, names, cost }
+        Self { relations, within, views, watched, now, statement_now, with_queries, names, cost }
     }
 
     /// `base` the first time, and then `base#2`, `base#3` and so on.
@@ -202,7 +206,7 @@ impl<'a> Binder<'a> {
     }
 
     fn function(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
-        crate::functions::call(name, args, self.now)
+        crate::functions::call(name, args, if name == "getdate" { self.statement_now } else { self.now })
     }
 }
 

@@ -14,7 +14,7 @@ use crate::grammar::change::Tree;
 use crate::names::fold;
 
 /// The name under which FROM finds the target with its row positions. No statement can spell it.
-pub(super) const TARGET: TableName = TableName { schema: None, name: String::new() };
+pub(super) const TARGET: TableName = TableName::bare(String::new());
 
 pub(super) struct Repetition {
     /// FROM, with [`TARGET`] in the place of the table.
@@ -31,10 +31,10 @@ pub(super) fn repetition(tree: &Tree, target: &Target) -> Option<Repetition> {
     sources.iter_mut().for_each(|source| list_factors(source, &mut factors));
     let is_with_query = |name: &TableName| {
         let mut queries = tree.with.iter().flat_map(|with| &with.cte_tables);
-        name.schema.is_none() && queries.any(|query| fold(&query.alias.name) == name.name)
+        name.is_bare() && queries.any(|query| fold(&query.alias.name) == name.name)
     };
     let repeated = factors.into_iter().filter_map(|factor| {
-        let TableFactor::Table { name, alias, args: None, .. } = factor else { return None };
+        let TableFactor::Table { name, alias, args: None, version: None, .. } = factor else { return None };
         let table = TableName::parse(name).ok()?;
         let is_target = target.other_names.contains(&table) && !is_with_query(&table);
         let label = alias.as_ref().map_or(table.name, |alias| fold(&alias.name));

@@ -81,6 +81,9 @@ pub(crate) enum ColumnRef {
 pub(super) fn parse(parser: &mut Parser, temporary: bool) -> Result<Statement> {
     let if_not_exists = parser.eat("IF NOT EXISTS");
     let name = parser.table_name()?.of_new(temporary)?;
+    if let Some(clone) = super::history::clone(parser, &name, if_not_exists)? {
+        return Ok(clone);
+    }
     let mut layout = TableLayout::default();
     if parser.sees_bracket() {
         if !matches!(parser.peek_nth_token_ref(2).token, Token::Comma | Token::RParen) {

@@ -6,6 +6,7 @@ mod analyze;
 pub(crate) mod change;
 pub(crate) mod comment;
 pub(crate) mod create_table;
+pub(crate) mod history;
 mod nesting;
 mod query;
 mod redshift;
@@ -91,6 +92,7 @@ pub enum Statement {
     Publish(TableName),
     Unpublish(TableName),
     Control(Control),
+    History(history::History),
     Lock(Vec<TableName>),
     /// The value is `None` for DEFAULT and RESET; the items of a list are joined by ", ".
     Set {
@@ -145,8 +147,9 @@ pub(crate) fn parse_expression(sql: &str) -> Result<ast::Expr> {
 }
 
 fn parse_all<T>(sql: &str, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
-    let tokens = tokens::tokenize(sql)?;
-    let dialect = Redshift::for_tokens(tokens.len());
+    let mut tokens = tokens::tokenize(sql)?;
+    let mut dialect = Redshift::for_tokens(tokens.len());
+    dialect.reads_versions = history::mark_versions(&mut tokens);
     // One bracket may cost three levels: an expression, a query and a table.
     let mut parser = Parser::new(&dialect).with_recursion_limit(3 * MAX_BRACKETS).with_tokens_with_locations(tokens);
     let parsed = rule(&mut parser)?;
@@ -163,6 +166,8 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         Ok(statement)
     } else if change::is_next(parser) {
         change::parse(parser).map(Statement::Change)
+    } else if let Some(statement) = history::parse(parser)? {
+        Ok(statement)
     } else if parser.sees_query() {
         Ok(match Query::parse_with_target(parser)? {
             (query, None) => Statement::Query(query),

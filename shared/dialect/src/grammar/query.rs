@@ -141,10 +141,9 @@ impl Visitor for TableFinder {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
-        if let TableFactor::Table { name, alias, args: None, .. } = factor {
-            match TableName::parse(name) {
-                Ok(table) if table.schema.is_none() && self.enclosing.iter().any(|with| with.declares(&table.name)) => {
-                }
+        if let TableFactor::Table { name, alias, args: None, version, .. } = factor {
+            match TableName::versioned(name, version.as_ref()) {
+                Ok(table) if table.is_bare() && self.enclosing.iter().any(|with| with.declares(&table.name)) => {}
                 Ok(table) => self.mentions.push(Mention {
                     table,
                     has_alias: alias.is_some(),

@@ -17,11 +17,12 @@ const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 pub(super) struct Redshift {
     /// Operands that may still be parsed. sqlparser backtracks, on some bad input exponentially.
     fuel: Cell<usize>,
+    pub(super) reads_versions: bool,
 }
 
 impl Redshift {
     pub(super) fn for_tokens(count: usize) -> Self {
-        Self { fuel: Cell::new(100_000 + 8 * count) }
+        Self { fuel: Cell::new(100_000 + 8 * count), reads_versions: false }
     }
 
     /// Reads a word that starts an operand, unless it is one that sqlparser has a rule for.
@@ -56,6 +57,10 @@ impl Dialect for Redshift {
     /// sqlparser keeps `^`, `@` and `|/` for the dialect of this type.
     fn dialect(&self) -> TypeId {
         TypeId::of::<PostgreSqlDialect>()
+    }
+
+    fn supports_table_versioning(&self) -> bool {
+        self.reads_versions
     }
 
     fn is_delimited_identifier_start(&self, ch: char) -> bool {

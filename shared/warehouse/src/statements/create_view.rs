@@ -15,7 +15,9 @@ pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) ->
     let mut sources = Vec::new();
     let mut reads_temporary = false;
     for name in query.tables() {
-        if statement.late_binding {
+        if name.version.is_some() {
+            return Err(Error::unsupported("AS OF in a view"));
+        } else if statement.late_binding {
             reads_temporary |= check_late_name(context, &name).await? == TEMP_SCHEMA;
         } else {
             let object = context.object(&name).await?;

@@ -10,10 +10,12 @@ mod create_table;
 mod create_view;
 mod drop;
 mod explain;
+mod history;
 mod insert;
 mod keys;
 mod lock;
 mod publish;
+mod restore;
 mod schema;
 mod select;
 mod set;
@@ -85,6 +87,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         }
         Statement::DropSchema { names, if_exists, cascade } => schema::drop(context, names, *if_exists, *cascade).await,
         Statement::Explain { statement, verbose } => Box::pin(explain::explain(context, statement, *verbose)).await,
+        Statement::History(statement) => history::prepare(context, statement).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
         Statement::Lock(names) => lock::lock(context, names).await,
         Statement::Publish(name) => publish::publish(context, name).await,

@@ -1,0 +1,125 @@
+//! RESTORE and CLONE. Neither copies a file, and each is a new commit, which can itself be undone.
+
+use std::sync::Arc;
+
+use mayfly_catalog::{Error, KeyKind, Object, Point, Result, SqlState, TEMP_SCHEMA, Table, Transaction};
+use mayfly_dialect::{TableName, Version};
+
+use super::history::Timeline;
+use super::{Action, Context};
+use crate::dependents::check_redefinition;
+use crate::names::{self, already_exists, as_table};
+
+pub(super) async fn clone(
+    context: &mut Context<'_>,
+    name: &TableName,
+    if_not_exists: bool,
+    source: &TableName,
+) -> Result<Action> {
+    match context.place_for_new(name).await? {
+        (schema, None) => {
+            let (source, past) = match &source.version {
+                Some(version) => context.object_at(source, version).await.map(|(it, past)| (it, Some(past)))?,
+                None => (context.object(source).await?, None),
+            };
+            if [source.schema(), &schema].contains(&TEMP_SCHEMA) {
+                return Err(Error::unsupported("CLONE of or into a temporary table"));
+            }
+            let (id, name, source) = (context.transaction.new_id(&schema), name.name.clone(), as_table(source)?);
+            let table = Table { id, schema, name, definition: source.definition.clone() };
+            copy(context.transaction, table, &source, past).await?;
+        }
+        _ if if_not_exists => {}
+        (_, Some(object)) => return Err(already_exists(&object)),
+    }
+    Ok(Action::Commit("CREATE TABLE"))
+}
+
+pub(super) async fn restore_table(context: &mut Context<'_>, name: &TableName) -> Result<Action> {
+    let current = context.object_if(true, name).await?;
+    let (source, past) = match (&name.version, &current) {
+        (Some(version), _) => context.object_at(name, version).await?,
+        (None, None) => last_dropped(context, name).await?,
+        (None, Some(_)) => {
+            let message = format!("relation \"{name}\" exists; add TO VERSION AS OF and a number from SHOW HISTORY");
+            return Err(Error::new(SqlState::DUPLICATE_TABLE, message));
+        }
+    };
+    let (source, transaction) = (as_table(source)?, &mut *context.transaction);
+    let mut table = Table::clone(&source);
+    match current.map(as_table).transpose()? {
+        // It keeps its id, so that its views go on reading it.
+        Some(current) => {
+            // The source may have been another table, whose ids meant other columns.
+            let mut surviving = source.definition.clone();
+            let was_same = |id, name: &str| current.definition.column_by_id(id).is_some_and(|now| now.name == name);
+            surviving.columns.retain(|column| was_same(column.id, &column.name));
+            check_redefinition(transaction, &current, &surviving).await?;
+            table = Table { definition: table.definition, ..Table::clone(&current) };
+            table.definition.retired_id = source.definition.retired_id.max(current.definition.next_id() - 1);
+        }
+        None => {
+            if transaction.schema(&source.schema).await?.is_none() {
+                transaction.create_schema(&source.schema);
+            }
+            table.id = transaction.new_id(&source.schema);
+        }
+    }
+    copy(transaction, table, &source, Some(past)).await?;
+    Ok(Action::Commit("RESTORE TABLE"))
+}
+
+pub(super) async fn restore_database(context: &mut Context<'_>, version: &Version) -> Result<Action> {
+    context.outside_block("RESTORE DATABASE")?;
+    let (_, past) = context.past(version).await?;
+    context.transaction.restore_all(&past);
+    Ok(Action::Commit("RESTORE DATABASE"))
+}
+
+/// Stores `table` with the rows and comments of `source`, which is read in `past` or else in `transaction`.
+async fn copy(
+    transaction: &mut Transaction,
+    mut table: Table,
+    source: &Table,
+    mut past: Option<Transaction>,
+) -> Result<()> {
+    let mut comments = past.as_mut().unwrap_or(transaction).comments(source.id).await?;
+    table.definition.retired_id = table.definition.next_id() - 1;
+    for mut key in std::mem::take(&mut table.definition.keys) {
+        let stands = match &mut key.kind {
+            KeyKind::Foreign { table: parent, .. } if *parent == source.id => {
+                *parent = table.id;
+                true
+            }
+            KeyKind::Foreign { table: parent, columns } => {
+                let parent = transaction.object_by_id(*parent).await?.filter(|parent| parent.id() != table.id);
+                parent.is_some_and(|it| columns.iter().all(|id| it.columns().iter().any(|column| column.id == *id)))
+            }
+            KeyKind::Primary | KeyKind::Unique => true,
+        };
+        if stands {
+            table.definition.keys.push(key);
+        } else {
+            comments.remove(&key.id);
+        }
+    }
+    transaction.set_comments(table.id, comments);
+    transaction.borrow_rows(table.id, source.id, past.as_ref()).await?;
+    transaction.put(Object::Table(Arc::new(table))).await
+}
+
+/// What last had the name before it was dropped.
+async fn last_dropped(context: &mut Context<'_>, name: &TableName) -> Result<(Object, Transaction)> {
+    let oldest = context.transaction.snapshot().oldest_kept();
+    let mut timeline = Timeline::new(context.transaction.snapshot().clone());
+    while let Some(event) = timeline.next().await? {
+        if event.number > oldest && event.names.contains(&name.name) {
+            let mut before = context.transaction.as_of(&Point::Commit(event.number - 1)).await?;
+            if let Some(object) = names::find(&mut before, &context.session.search_path, name).await? {
+                return Ok((object, before));
+            }
+        }
+    }
+    let message = format!("the kept history has no dropped table \"{name}\"; a snapshot may, so see SHOW SNAPSHOTS");
+    Err(Error::new(SqlState::UNDEFINED_TABLE, message))
+}
