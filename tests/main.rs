@@ -34,6 +34,6 @@ mod storage;
 mod tables;
 mod tpch;
 mod tpch_data;
+mod transactions;
 mod upkeep;
 mod writes;
-mod transactions;
