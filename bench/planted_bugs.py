@@ -34,7 +34,7 @@ BUGS = [
     Bug(
         "reads are not checked at the commit", "changes.rs", "entry.version) == seen", "entry.version) == seen || true"
     ),
-    Bug("VACUUM ignores a newer bitmap", "file_set.rs", "if *expected != file.deletes", "if false"),
+    Bug("VACUUM ignores a newer bitmap", "file_set.rs", "if *expected != reading(&file)", "if false"),
     Bug("a delete ignores a VACUUM", "file_set.rs", "any(|edit| edit.rows.is_some())", "any(|_| false)"),
     Bug("files staged before the horizon are committed", "changes.rs", "self.base < horizon.staging ||", ""),
     Bug(

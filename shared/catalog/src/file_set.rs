@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::OBJECTS_AT_ONCE;
 use crate::entry::Link;
 use crate::manifest::Manifest;
-use crate::{Catalog, DataFile, Deletes, Result, Sketches, Stamp};
+use crate::{Catalog, DataFile, Deletes, Result, Sketches, Stamp, checksum};
 
 /// Manifests of up to this many files are always merged, so that a small table has just one. The simulation needs more.
 const SMALL_MANIFEST_FILES: usize = if cfg!(test) { 1 } else { 32 };
@@ -61,8 +61,8 @@ pub(crate) struct FileChanges {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Edit {
-    /// The file must still be there with the bitmap `.0`, or deleted rows could come back.
-    rows: Option<(Option<Deletes>, Fate)>,
+    /// The file must still be there with the [`reading`] `.0`, or deleted rows could come back.
+    rows: Option<(u64, Fate)>,
     /// Passed over if the file is gone.
     sketches: Option<Sketches>,
 }
@@ -97,7 +97,7 @@ impl FileChanges {
             (Some(_), Fate::Removed) => drop(self.added.remove(&file.key)),
             (None, fate) => {
                 let rows = &mut self.edits.entry(file.key.clone()).or_default().rows;
-                *rows = Some((rows.take().map_or_else(|| file.deletes.clone(), |(committed, _)| committed), fate));
+                *rows = Some((rows.take().map_or_else(|| reading(file), |(committed, _)| committed), fate));
             }
         }
     }
@@ -133,7 +133,7 @@ impl FileChanges {
             let (before, mut edited) = (pending.len(), Vec::new());
             for file in part.files(catalog).await? {
                 match pending.remove(file.key.as_str()) {
-                    Some(Edit { rows: Some((expected, _)), .. }) if *expected != file.deletes => return Ok(None),
+                    Some(Edit { rows: Some((expected, _)), .. }) if *expected != reading(&file) => return Ok(None),
                     Some(edit) => edited.extend(edit.apply(file)),
                     None => edited.push(file),
                 }
@@ -178,6 +178,12 @@ impl Part {
             Self::New(files) => files.clone(),
         })
     }
+}
+
+/// A digest of all that decides which rows a file gives: its bitmap, and its map of columns, which APPEND may change.
+fn reading(file: &DataFile) -> u64 {
+    let bitmap = file.deletes.iter().flat_map(|deletes| deletes.key.bytes());
+    checksum(&file.columns.iter().flat_map(|column| column.column_id.to_le_bytes()).chain(bitmap).collect::<Vec<_>>())
 }
 
 /// Each new part swallows the parts before it that are of a like size, so the list stays short.

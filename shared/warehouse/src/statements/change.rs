@@ -12,7 +12,7 @@ pub(super) async fn change(context: &mut Context<'_>, statement: &Dml) -> Result
     let files = context.transaction.files(table.id).await?;
     let relations = context.relations(&statement.reads).await?;
     let mut other_names = Vec::new();
-    for name in statement.reads.tables().into_iter().filter(|name| name.name == table.name) {
+    for name in statement.reads.tables().into_iter().filter(|name| name.name == table.name && name.version.is_none()) {
         if context.object(&name).await?.id() == table.id {
             other_names.push(name);
         }
