@@ -205,8 +205,9 @@ fn borrowed_files_bring_their_sketches() {
     db.run("delete from t where n < 1000; alter table u append from t");
     db.run(&format!("insert into u select {ID}, md5(v::text), v from generate_series(9000, 9050) s(v)"));
     db.run("alter table u rename column id to key; alter table u add column id bigint default 77");
+    db.run("create table c clone u; drop table u");
     for n in [1007, 5049, 9001] {
-        let answer = db.run(&format!("select n from u where key = {} and id = 77", id_of(n)));
+        let answer = db.run(&format!("select n from c where key = {} and id = 77", id_of(n)));
         assert_eq!((answer.lines(), answer.summary.stats.files_scanned), (vec![n.to_string()], 1));
     }
 }

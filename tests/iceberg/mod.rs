@@ -46,12 +46,13 @@ fn pyiceberg_reads_every_type_after_deletes_updates_and_changes_of_columns() {
         "delete from t where id % 7 = 0; update t set j = 'changed', g = id where id % 11 = 0;
          alter table t rename column b to big; alter table t drop column gone;
          alter table t add column gone varchar(9); alter table t alter column j type varchar(300);
-         insert into t (id, gone) values (8, 'back')",
+         insert into t (id, gone) values (8, 'back');
+         create table more (like t); insert into more select * from t where id < 5; alter table t append from more",
     );
     assert_eq!(publish(&mut db, "t"), location);
     let filters = ["true", "id = 5", "big > 20000", "j = 'changed'", "gone = 'back'", "k = '2031-05-09'", "c < -1.00"];
     let planned = assert_same(&mut db, &location, "t", &filters);
-    assert_eq!(planned[..2], [6, 1], "its bounds prune files");
+    assert_eq!(planned[..2], [7, 1], "its bounds prune files");
 }
 
 #[test]
