@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use crate::catalog::OBJECTS_AT_ONCE;
 use crate::entry::{Entries, EntryKey, Link, Value};
 use crate::reach::Reach;
-use crate::{Catalog, DataFile, Error, Object, Publication, Result, Snapshot, SqlState, TableId, sequence};
+use crate::{Catalog, DataFile, Error, Publication, Result, Snapshot, SqlState, TableId, sequence};
 
 /// What the metadata refers to, and what is wrong with the metadata.
 pub struct Inventory {
@@ -74,11 +74,7 @@ fn dangling(key: &EntryKey, entries: &Entries) -> Option<Error> {
                 if value(EntryKey::Name(*schema, object.name().into())) == Some(&Value::Id(*id)));
             is_named && object.reads().iter().all(|used| entries.contains_key(&EntryKey::Dependent(*used, *id)))
         }
-        (EntryKey::Dependent(used, user), _) => match entries.get(&EntryKey::Object(*user)).map(|entry| &entry.value) {
-            Some(Value::Object(Object::View(_))) => exists(used),
-            // A restored table's foreign key may have outlasted the table that it references.
-            user => user.is_some(),
-        },
+        (EntryKey::Dependent(used, user), _) => exists(used) && exists(user),
         (EntryKey::Files(table) | EntryKey::Publication(table), _) => exists(table),
         _ => true,
     };

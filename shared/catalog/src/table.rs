@@ -141,7 +141,7 @@ pub struct Key {
 pub enum KeyKind {
     Primary,
     Unique,
-    /// In a temporary or a restored table, it may have outlasted what it references.
+    /// In a temporary table, it may have outlasted what it references.
     Foreign {
         table: TableId,
         columns: Vec<u32>,

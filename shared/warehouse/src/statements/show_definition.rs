@@ -44,7 +44,7 @@ async fn table_body(transaction: &mut Transaction, table: &Table) -> Result<Stri
                 {
                     format!("FOREIGN KEY {own} REFERENCES {} {}", qualified(object), list(&parent.definition, columns))
                 }
-                // The key of a temporary or a restored table can outlast what it referenced.
+                // Another session can drop what a temporary table references.
                 _ => continue,
             },
         };
