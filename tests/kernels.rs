@@ -22,6 +22,15 @@ fn random_queries_give_the_rows_and_errors_of_datafusions_operators() {
         let mut random = StdRng::seed_from_u64(seed);
         let mut plain = Db::new();
         tables::load_random(&mut plain, &mut random);
+        if seed % 2 == 1 {
+            plain.run("delete from t where a % 3 = 0 or flag and b % 2 = 0");
+        }
+        if seed % 3 == 2 {
+            for column in ["word varchar(40) default 'MAIL '", "y float8 default 1.5", "closed date", "code char(30)"] {
+                let name = column.split(' ').next().unwrap();
+                plain.run(&format!("alter table t drop column {name}; alter table t add column {column}"));
+            }
+        }
         let mut fused = at_each_instruction_set(&plain);
         plain.run("set enable_fused_scan to off");
         for _ in 0..QUERIES_PER_TABLE {

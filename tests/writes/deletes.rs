@@ -7,7 +7,7 @@ use mayfly_warehouse::Options;
 use roaring::RoaringBitmap;
 
 use super::{files, sizes};
-use crate::harness::{Db, block_on};
+use crate::harness::Db;
 
 fn three_files() -> Db {
     let mut db = Db::new();
@@ -40,14 +40,10 @@ fn a_file_leaves_the_table_with_its_last_row() {
 #[test]
 fn a_write_commits_once_however_many_tasks_it_has_and_not_at_all_if_it_changes_nothing() {
     let mut db = three_files();
-    let commits = |db: &Db| {
-        let warehouse = db.warehouse.clone();
-        block_on(async move { warehouse.commit_number().await.unwrap() })
-    };
-    let before = commits(&db);
+    let before = db.version();
     db.run("set fanout to 3; delete from t where v < 0; update t set v = 1 where k + v < 0");
     db.run("explain delete from t; explain update t set v = 1");
-    assert_eq!(commits(&db), before);
+    assert_eq!(db.version(), before);
     for (sql, count) in [
         "update t set v = v + 1 where k % 2 = 0",
         "merge into t using t s on t.k = s.k + 1 when matched then update set v = s.v",
@@ -59,7 +55,7 @@ fn a_write_commits_once_however_many_tasks_it_has_and_not_at_all_if_it_changes_n
         let plan = db.lines(&format!("explain {sql}")).join("\n");
         assert!(plan.contains("tasks=3") && plan.contains("Delete"), "{plan}");
         assert!(db.run(sql).summary.stats.tasks >= 3);
-        assert_eq!(commits(&db), before + count);
+        assert_eq!(db.version(), before + count);
     }
 }
 
@@ -129,4 +125,14 @@ fn a_damaged_or_missing_bitmap_is_an_error_and_brings_no_row_back() {
     }
     fs::remove_file(path).unwrap();
     assert!(db.error("select count(*) from t").message.contains(&key));
+}
+
+#[test]
+fn the_past_of_the_target_is_a_source_like_any_other() {
+    let mut db = three_files();
+    let past = format!("t version as of {} old", db.version());
+    db.run("delete from t where k < 5; update t set v = -1");
+    assert_eq!(db.run(&format!("update t set v = 0 from {past} where old.k = 0")).summary.tag, "UPDATE 25");
+    assert_eq!(db.run(&format!("merge into t using {past} on t.k = old.k remove duplicates")).summary.tag, "MERGE 30");
+    assert_eq!(db.lines("select count(*), sum(v) from t"), ["30|435"]);
 }

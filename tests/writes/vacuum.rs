@@ -66,7 +66,7 @@ fn files_on_both_sides_of_one_that_stays_are_not_merged() {
 fn it_fails_no_transaction_that_reads_or_appends_and_brings_back_no_deleted_row() {
     let mut db = Db::new();
     db.run("create table t (k int); insert into t values (1), (2); insert into t values (3)");
-    let (mut appender, mut deleter) = (db.reopen(Default::default()), db.reopen(Default::default()));
+    let (mut appender, mut deleter) = (db.other(), db.other());
     appender.run("begin; insert into t select k + 10 from t");
     deleter.run("begin; delete from t where k = 1");
     db.run("vacuum t");
