@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use bytes::Bytes;
 use mayfly_catalog::{DataFile, Error, FileColumn, Result, Span, SqlState, Stamp, Table, Zone};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
@@ -22,7 +22,8 @@ pub(crate) struct Encoder {
     table: Arc<Table>,
     stamp: Stamp,
     schema: SchemaRef,
-    factory: ArrowRowGroupWriterFactory,
+    /// One for each column. A factory makes all its writers at once, and each sets a megabyte aside.
+    factories: Vec<ArrowRowGroupWriterFactory>,
 }
 
 pub(crate) struct EncodedRowGroup {
@@ -46,15 +47,16 @@ impl Encoder {
                 .with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.to_string())]))
         };
         let schema = Arc::new(Schema::new(table.definition.columns.iter().map(field).collect::<Vec<_>>()));
-        let (_, factory) = parquet_writer(&schema)?;
-        Ok(Self { table, stamp, schema, factory })
+        let factory = |field: &FieldRef| Ok(parquet_writer(&Arc::new(Schema::new([field.clone()])))?.1);
+        let factories = schema.fields().iter().map(factory).collect::<Result<_>>()?;
+        Ok(Self { table, stamp, schema, factories })
     }
 
     /// The last check before rows are stored: each batch has the table's types, and no NULL where none is allowed.
     pub fn encode(&self, batches: &[RecordBatch]) -> Result<EncodedRowGroup> {
-        let writers = self.factory.create_column_writers(0).map_err(Error::internal)?;
         let mut columns = Vec::new();
-        for (at, (field, mut writer)) in self.schema.fields().iter().zip(writers).enumerate() {
+        for (at, (field, factory)) in self.schema.fields().iter().zip(&self.factories).enumerate() {
+            let mut writer = factory.create_column_writers(0).map_err(Error::internal)?.swap_remove(0);
             let mut zone = Zone::default();
             for array in batches.iter().map(|batch| batch.column(at)) {
                 if array.data_type() != field.data_type() {
