@@ -1,6 +1,6 @@
 //! What a cold query and a commit cost in a large warehouse, and in one a tenth of its size.
 //!
-//!     cargo run --release --example metadata -- FOLDER [TABLES]
+//!     cargo build --release --workspace && target/release/metadata FOLDER [TABLES]
 //!
 //! Each table gets 20 INSERTs, so 5,000 tables make 100,000 files and commits. FOLDER needs 4 GB; on a disk that syncs
 //! slowly the build takes long, so prefer one in memory. Bytes are Linux's counts of the process's reads and writes.
@@ -11,6 +11,9 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use mayfly_warehouse::{Options, Request, RowSink, Rows, Session, Step, Warehouse};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const INSERTS_PER_TABLE: usize = 20;
 /// A multiple of the 16 commits between two folds of the log, so that each round bears its share of them.

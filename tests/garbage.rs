@@ -81,7 +81,7 @@ fn a_transaction_whose_files_were_collected_cannot_commit() {
     reader.run("begin; select * from t");
     assert_eq!(collect(&db).objects, 1);
     assert_eq!(db.error("commit").state, SqlState::SERIALIZATION_FAILURE);
-    assert_eq!(reader.error("select * from t").state, SqlState::SNAPSHOT_TOO_OLD);
+    assert_eq!(reader.error("select * from t").state, SqlState::SERIALIZATION_FAILURE);
     assert_eq!(db.lines("select count(*) from t"), ["0"]);
 }
 

@@ -139,6 +139,25 @@ fn a_dropped_table_comes_back_with_its_schema() {
 }
 
 #[test]
+fn a_table_dropped_in_the_same_block_comes_back_as_it_last_was() {
+    let mut db = Db::new();
+    db.run("create table t as select 1 as a; alter table t add column b int; insert into t values (2, 2)");
+    assert_eq!(db.lines("begin; drop table t; restore table t; commit; select * from t order by 1"), ["1|NULL", "2|2"]);
+}
+
+#[test]
+fn nothing_is_dropped_from_under_what_a_restore_has_brought_back() {
+    for (undone, racing) in [("drop table s.x", "drop schema s"), ("drop view w", "drop table t")] {
+        let mut db = Db::new();
+        db.run("create schema s; create table s.x (v int); create table t (v int); create view w as select v from t");
+        let then = db.version();
+        db.run(&format!("{undone}; begin; {racing}"));
+        db.other().run(&format!("restore database to version as of {then}"));
+        assert_eq!(db.error("commit").state, SqlState::SERIALIZATION_FAILURE);
+    }
+}
+
+#[test]
 fn the_whole_warehouse_is_restored_but_for_its_snapshots_and_retention() {
     let mut db = Db::new();
     db.run("create schema s; create table s.t as select 1 as v; create view w as select v from s.t");

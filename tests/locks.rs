@@ -24,7 +24,7 @@ fn transactions_that_lock_first_all_commit() {
 
 #[test]
 fn writers_come_after_the_holder_however_it_ends() {
-    for (end, expected) in [("commit", "11"), ("rollback", "10"), ("select 1 / 0", "10")] {
+    for (end, expected) in [("commit", "11"), ("rollback", "10"), ("select 1 / 0", "10"), ("select /", "10")] {
         let mut db = Db::new();
         db.run("create table t as select 0 as v; begin; lock table t; update t set v = v + 1");
         assert_eq!(db.other().lines("create table elsewhere as select * from t; select * from t"), ["0"]);
@@ -38,6 +38,20 @@ fn writers_come_after_the_holder_however_it_ends() {
         assert_eq!(db.try_run(end).is_ok(), !end.contains('/'));
         assert_eq!(writer.join().unwrap(), [expected]);
     }
+}
+
+#[test]
+fn a_lock_follows_its_name_to_the_table_that_has_it_after_the_wait() {
+    let mut db = Db::new();
+    db.run("create table t as select 0 as v");
+    let rebuild = |_| {
+        let mut db = db.other();
+        let script = "begin; lock t; create table new as select v + 1 as v from t; drop table t;
+            alter table new rename to t; commit";
+        thread::spawn(move || (0..4).for_each(|_| drop(db.run(script))))
+    };
+    [0; 3].map(rebuild).into_iter().for_each(|writer| writer.join().unwrap());
+    assert_eq!(db.lines("select v from t"), ["12"]);
 }
 
 #[test]

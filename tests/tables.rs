@@ -30,6 +30,7 @@ fn temporary_relations_belong_to_one_session() {
     assert_eq!(a.lines("select v from t"), ["2"]);
     assert!(a.error("select v from #w").message.contains("has been dropped"));
 
+    assert_eq!(a.error("alter table #u append from kept").state, SqlState::FEATURE_NOT_SUPPORTED);
     a.run("alter table kept append from #u");
     std::fs::remove_dir_all(a.location().join("temp")).unwrap();
     assert_eq!(b.lines("select v from kept"), ["3"]);

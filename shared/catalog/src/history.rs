@@ -187,6 +187,14 @@ impl Snapshot {
                 writes.insert(key.clone(), None);
             }
         }
+        // A removal leaves its set's marker as it was, so the way back would go unnoticed by those who read the set.
+        let marker = |(key, value): (&EntryKey, &Option<Value>)| match (key, value) {
+            (EntryKey::Name(schema, _), Some(_)) => Some(EntryKey::Members(*schema)),
+            (EntryKey::Dependent(used, _), Some(_)) => Some(EntryKey::Dependents(*used)),
+            _ => None,
+        };
+        let markers: Vec<_> = writes.iter().filter_map(marker).collect();
+        writes.extend(markers.into_iter().map(|key| (key, Some(Value::Marker))));
         Ok(writes)
     }
 }

@@ -55,7 +55,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Extends the locks that `holder` still has, if they have less than half of `lease` left.
+    /// Leaves the locks that `holder` still has with between half of `lease` and all of it to run.
     pub async fn renew_locks(&self, holder: &str, lease: Duration) -> Result<()> {
         self.amend(|head| Ok(head.renew_locks(holder, None, ambient::now(), lease))).await.map(drop)
     }
@@ -85,7 +85,9 @@ impl Head {
     }
 
     fn renew_locks(&mut self, holder: &str, waits_for: Option<&String>, now: DateTime<Utc>, lease: Duration) -> bool {
-        let is_due = |lock: &Lock| lock.expires < now + lease / 2 || lock.waits_for.as_ref() != waits_for;
+        let is_due = |lock: &Lock| {
+            !(now + lease / 2..=now + lease).contains(&lock.expires) || lock.waits_for.as_ref() != waits_for
+        };
         let mut changed = false;
         for lock in self.locks.values_mut().filter(|lock| lock.holder == holder && is_due(lock)) {
             (lock.expires, lock.waits_for, changed) = (now + lease, waits_for.cloned(), true);

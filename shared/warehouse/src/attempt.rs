@@ -26,7 +26,7 @@ const STAGED_RACE_WEIGHT: u32 = 2;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Attempts {
     pub request: Request,
-    /// As it was before the statement.
+    /// As it was before the statement. A statement in a block is prepared only once, and takes the block's changes.
     pub session: Session,
     lost_races: u32,
     /// The tables that the last attempt read or wrote.
@@ -92,10 +92,6 @@ impl Attempts {
             self.unlock(warehouse).await;
             let lost = [SqlState::SERIALIZATION_FAILURE, SqlState::DEADLOCK_DETECTED].contains(&error.state);
             if !lost || sink.used || self.session.block.is_some() || self.lost_races >= LOST_RACES {
-                // A failed transaction will commit nothing, so nobody need wait for its end.
-                if let Some(block) = self.session.block.as_ref().filter(|it| it.has_locks && !error.is_transient()) {
-                    warehouse.unlock(&block.id).await;
-                }
                 return Err(error);
             }
             self.lost_races += weight;
@@ -147,7 +143,9 @@ impl Attempts {
             (self.cursor, self.lost_races, self.session.temporary) = (Some(cursor), 0, temporary);
             return Ok(None);
         }
-        self.contested = changes.tables().into_iter().chain(changes.tables_read()).collect();
+        if session.block.is_none() {
+            self.contested = changes.tables().into_iter().chain(changes.tables_read()).collect();
+        }
         let mut changes = session.keep(changes)?;
         let ended = session.block.as_mut().filter(|_| matches!(ending, Ending::Block));
         let ended = ended.map(|block| (block.changes.take(), block.has_locks.then(|| block.id.clone())));
@@ -217,7 +215,7 @@ impl Attempts {
         engine: &Engine,
         newest: &Snapshot,
     ) -> Result<(Action, Pending)> {
-        let mut session = self.session.clone();
+        let mut session = self.session.take_along();
         let mut transaction = session.take_transaction(newest, &self.request.id).await?;
         self.base = transaction.snapshot().number();
         let cursor = self.cursor.as_deref();

@@ -22,6 +22,11 @@ impl Warehouse {
             }
             (Control::Begin { read_only } | Control::Set { read_only }, _) => {
                 if let (Some(block), Some(read_only)) = (&mut session.block, read_only) {
+                    if read_only && block.changes.as_ref().is_some_and(|changes| !changes.is_empty()) {
+                        session.fail();
+                        let message = "the transaction has written already; say READ ONLY before its first write";
+                        return Err(Error::new(SqlState::ACTIVE_SQL_TRANSACTION, message));
+                    }
                     block.read_only = read_only;
                 }
                 Ok(if matches!(control, Control::Set { .. }) { "SET" } else { "BEGIN" }.into())
@@ -70,8 +75,9 @@ impl Session {
     pub(crate) async fn take_transaction(&mut self, newest: &Snapshot, id: &str) -> Result<Transaction> {
         let mut transaction = match self.block.as_mut().and_then(|block| block.changes.take()) {
             Some(changes) if changes.base() < newest.oldest_kept() => {
-                let message = "this transaction has been open for longer than history is kept; roll it back";
-                return Err(Error::new(SqlState::SNAPSHOT_TOO_OLD, message));
+                let message =
+                    "this transaction has been open for longer than history is kept; roll it back and run it again";
+                return Err(Error::new(SqlState::SERIALIZATION_FAILURE, message));
             }
             Some(changes) => Transaction::resume(newest, changes).await?,
             None => Transaction::begin(newest.clone(), id.to_owned()),

@@ -29,7 +29,12 @@ impl Warehouse {
         let warehouse = Self { progress: progress.clone(), ..self.metered() };
         let request = Request { id: Uuid::now_v7().simple().to_string(), base: None, sql: sql.to_owned() };
         let outcome = AssertUnwindSafe(warehouse.run_to_end(session, &request, sink)).catch_unwind().await;
-        let mut summary = outcome.map_err(|_| Error::internal("the statement crashed"))??;
+        let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the statement crashed")));
+        // A failed transaction will commit nothing, so nobody need wait for its end.
+        if let Some(block) = session.block.as_ref().filter(|block| block.has_locks && outcome.is_err()) {
+            self.unlock(&block.id).await;
+        }
+        let mut summary = outcome?;
 
         let elapsed = started.elapsed();
         let function = Function::with_memory_mb(MEMORY_MB_PER_CORE * self.machine.cores as u64);
@@ -45,6 +50,9 @@ impl Warehouse {
             wave => wave,
         };
         let outcome = self.run_waves(session, first, sink).await;
+        if outcome.is_err() {
+            self.unlock(&request.id).await;
+        }
         if let Err(error) = self.store().delete_folder(&scratch_folder(request)).await {
             tracing::warn!(%error, "scratch objects were left behind");
         }

@@ -43,7 +43,7 @@ impl Warehouse {
         if session.transaction() == Some(TransactionStatus::Failed) {
             return Err(in_failed_block());
         }
-        let attempts = Attempts::new(request.clone(), session.clone());
+        let attempts = Attempts::new(request.clone(), session.take_along());
         session.fail();
         attempts.run(self, Some(statement), None, session, sink).await
     }

@@ -74,6 +74,13 @@ impl Session {
         }
     }
 
+    /// A copy that has the block's changes in this one's place. They grow with each statement, and a statement that
+    /// fails has no use for them.
+    pub(crate) fn take_along(&mut self) -> Self {
+        let changes = self.block.as_mut().and_then(|block| block.changes.take());
+        Self { block: self.block.clone().map(|block| Block { changes, ..block }), ..self.clone() }
+    }
+
     pub(crate) fn reset_settings(&mut self) {
         *self = Self { temporary: std::mem::take(&mut self.temporary), block: self.block.take(), ..Self::default() };
     }

@@ -21,6 +21,10 @@ pub(super) async fn append(
     fill_target: bool,
 ) -> Result<Action> {
     let source = context.table(source).await?;
+    if target.is_temporary() && !source.is_temporary() {
+        // The source would be emptied for good by a commit, and its rows be lost if the session was not saved after it.
+        return Err(Error::unsupported("APPEND from a permanent table to a temporary one"));
+    }
     check_columns(&target, &source, ignore_extra, fill_target)?;
 
     // A temporary table's files go with its session.

@@ -110,15 +110,21 @@ async fn copy(
 
 /// What last had the name before it was dropped.
 async fn last_dropped(context: &mut Context<'_>, name: &TableName) -> Result<(Object, Transaction)> {
-    let oldest = context.transaction.snapshot().oldest_kept();
-    let mut timeline = Timeline::new(context.transaction.snapshot().clone());
-    while let Some(event) = timeline.next().await? {
-        if event.number > oldest && event.names.contains(&name.name) {
-            let mut before = context.transaction.as_of(&Point::Commit(event.number - 1)).await?;
-            if let Some(object) = names::find(&mut before, &context.session.search_path, name).await? {
-                return Ok((object, before));
-            }
+    let snapshot = context.transaction.snapshot().clone();
+    // This very transaction may have dropped it.
+    let (mut number, mut timeline) = (snapshot.number(), Timeline::new(snapshot.clone()));
+    while number >= snapshot.oldest_kept() {
+        let mut then = context.transaction.as_of(&Point::Commit(number)).await?;
+        if let Some(object) = names::find(&mut then, &context.session.search_path, name).await? {
+            return Ok((object, then));
         }
+        number = loop {
+            match timeline.next().await? {
+                Some(event) if event.names.contains(&name.name) => break event.number - 1,
+                Some(_) => {}
+                None => break 0,
+            }
+        };
     }
     let message = format!("the kept history has no dropped table \"{name}\"; a snapshot may, so see SHOW SNAPSHOTS");
     Err(Error::new(SqlState::UNDEFINED_TABLE, message))
