@@ -33,7 +33,7 @@ fn write_until_killed(sandbox: &Sandbox, first_id: u32, rng: &mut StdRng) -> Tol
 
     let run = Run::from(child.wait_with_output().unwrap());
     let refused = !run.stderr.is_empty();
-    assert!(!refused || run.stderr.starts_with("ERROR 40001: "), "{}", run.stderr);
+    assert!(!refused || ["ERROR 40001", "ERROR 72000"].iter().any(|it| run.stderr.starts_with(it)), "{}", run.stderr);
     let mut told = Told::default();
     for Operation { id, statements } in operations {
         let Some(rest) = answered.checked_sub(statements.len()) else {
@@ -64,8 +64,18 @@ fn keep_up(sandbox: &Sandbox, over: &AtomicBool) {
 
 #[test]
 fn killed_writers_and_upkeep_keep_every_acknowledged_commit_exactly_once() {
+    race(SETUP);
+}
+
+/// Garbage collection then deletes files right behind the writers.
+#[test]
+fn so_they_do_when_no_history_is_kept() {
+    race(&format!("{SETUP}; publish table bank.ledger; alter database dev set history retention 0 days"));
+}
+
+fn race(setup: &str) {
     let (sandbox, over, processes) = (&Sandbox::new(), AtomicBool::new(false), processes_per_writer());
-    sandbox.json(SETUP);
+    sandbox.json(setup);
     let write = |writer: u32| {
         let mut rng = StdRng::seed_from_u64(writer.into());
         let first_ids = (0..processes).map(|process| (writer * processes + process) * OPERATIONS_PER_PROCESS);

@@ -13,7 +13,7 @@ use crate::harness::block_on;
 const QUERIES: &str = "select * from t order by id; select sum(id), max(note) from t where user_id = 17;
     set fanout to 2; select count(*), sum(user_id) from t";
 
-/// A warehouse with every kind of object, all of them kept by its history.
+/// A warehouse with every kind of object.
 fn filled() -> Sandbox {
     let sandbox = Sandbox::new();
     let rows =
@@ -30,8 +30,14 @@ fn filled() -> Sandbox {
     sandbox
 }
 
+/// Those that are live.
 fn objects(sandbox: &Sandbox) -> Vec<String> {
-    let objects: Vec<_> = sandbox.files("warehouse").into_iter().filter(|file| file != "warehouse/lock").collect();
+    let manifests: Vec<_> =
+        sandbox.files("warehouse/meta").iter().flat_map(|it| fs::read(sandbox.path(it)).unwrap()).collect();
+    // A write's own sketches are garbage at once if its commit merges them with others.
+    let is_listed = |file: &str| String::from_utf8_lossy(&manifests).contains(file.trim_start_matches("warehouse/"));
+    let mut objects = sandbox.files("warehouse");
+    objects.retain(|file| file != "warehouse/lock" && (!file.ends_with(".sketches") || is_listed(file)));
     for kind in [
         "/head",
         "/log/",

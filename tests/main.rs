@@ -18,6 +18,7 @@ mod crashes;
 mod damage;
 mod dialect;
 mod fanout;
+mod format;
 mod full_disk;
 mod garbage;
 mod harness;

@@ -66,8 +66,8 @@ impl Remote {
     pub async fn execute(&mut self, sql: &str, spool: &mut Spool) -> Result<Summary> {
         interrupt::check()?;
         let answer = match (self.submit(sql).await, self.session) {
-            // The statement in doubt did arrive, and has the session.
-            (Err(error), Some(used)) if error.state == SqlState::OBJECT_IN_USE && self.in_doubt => {
+            // A request whose answer was lost did arrive, and has the session.
+            (Err(error), Some(used)) if error.state == SqlState::OBJECT_IN_USE => {
                 let earlier = self.send(Method::GET, &self.url_of(used.successor()), Vec::new()).await?;
                 match self.follow(earlier, &mut Spool::new(Style::default())).await {
                     Err(error) if self.in_doubt => return Err(error),
@@ -128,7 +128,7 @@ impl Remote {
         let answer = self.send(Method::POST, self.statements.as_str(), body).await;
         match answer.as_ref().map_err(|error| error.state) {
             Err(SqlState::CONNECTION_DOES_NOT_EXIST) => (self.session, self.transaction) = (None, None),
-            Err(SqlState::STATEMENT_COMPLETION_UNKNOWN) => self.in_doubt = true,
+            Err(SqlState::STATEMENT_COMPLETION_UNKNOWN | SqlState::OBJECT_IN_USE) => self.in_doubt = true,
             _ => {}
         }
         answer

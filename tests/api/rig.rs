@@ -5,6 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
 use mayfly_api::{Api, TokenHash, new_token};
 use mayfly_catalog::{Error, Result, SqlState};
 use mayfly_warehouse::execution::{Executor, Input, Invocation, RunId, Scheduler, Settings};
@@ -45,7 +49,7 @@ impl Rig {
         let api = Api { warehouse, settings, token: TokenHash::of(&token), scheduler: Arc::new(machine.clone()) };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, api.router()).into_future());
+        tokio::spawn(axum::serve(listener, api.router().layer(from_fn(gateway))).into_future());
         Self { client: Client { endpoint, token }, machine, folder }
     }
 
@@ -71,6 +75,15 @@ impl Rig {
         let machine = Machine { settings: unhurried(), own_id: RunId::random(), ..self.machine.clone() };
         machine.finish(json!({"sql": "select count(*) from t"})).await["output"]["rows"][0][0].clone()
     }
+}
+
+/// Loses the answer to a request that has the word UNANSWERED.
+async fn gateway(request: Request, next: Next) -> Response {
+    let (parts, body) = request.into_parts();
+    let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+    let is_lost = String::from_utf8_lossy(&body).contains("UNANSWERED");
+    let response = next.run(Request::from_parts(parts, body.into())).await;
+    if is_lost { StatusCode::BAD_GATEWAY.into_response() } else { response }
 }
 
 /// With these, the speed of the computer does not decide where a statement runs.

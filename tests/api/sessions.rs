@@ -237,3 +237,37 @@ async fn the_command_rolls_back_what_it_leaves_open_on_a_stack() {
     printed(rig.client.command("csv", sql).output().await.unwrap());
     assert_eq!(rig.count().await, "13");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_command_finds_its_session_again_after_a_lost_answer() {
+    let rig = Rig::start(Handover::Runs).await;
+    for (last, rows) in [("delete /* UNANSWERED */ from t", "12"), ("commit /* UNANSWERED */ work", "13")] {
+        let sql = format!("begin; lock t; insert into t values (13); {last}");
+        let said = String::from_utf8(rig.client.command("csv", &sql).output().await.unwrap().stderr).unwrap();
+        // A third line would say that the ROLLBACK had failed.
+        let [error, warning] = said.lines().collect::<Vec<_>>()[..] else { panic!("{said}") };
+        assert!(error.starts_with("ERROR 40003: ") && warning.ends_with("unless the last statement committed it"));
+        assert_eq!(rig.count().await, rows);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transaction_that_outlasts_the_kept_history_fails_and_can_be_cancelled() {
+    let rig = handing_over(Handover::WaitsForTheTest).await;
+    let mut other = rig.client.conversation();
+    driven(&rig, &mut other, "alter database dev set history retention 0 days").await;
+    for cancels in [false, true] {
+        let mut session = rig.client.conversation();
+        driven(&rig, &mut session, "begin; insert into t values (13)").await;
+        let started = session.post("commit").await;
+        driven(&rig, &mut other, &"create schema s; drop schema s;".repeat(20)).await;
+        rig.machine.warehouse.maintain(&Default::default(), drop).await.unwrap();
+        if cancels {
+            rig.client.delete(&started["id"]).await;
+        }
+        rig.machine.finish(json!({"id": started["id"]})).await;
+        let answer = session.follow(started).await.answer;
+        assert_eq!(answer["status"], if cancels { "cancelled" } else { "failed" }, "{answer}");
+        assert_eq!(rig.count().await, "12");
+    }
+}

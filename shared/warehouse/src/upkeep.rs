@@ -84,7 +84,16 @@ impl Warehouse {
 
     /// The statement for an errand, if it is due by now.
     pub(crate) async fn due(&self, errand: &Errand) -> Result<Option<String>> {
-        let mut transaction = Transaction::begin(self.catalog.snapshot().await?, String::new());
+        loop {
+            let snapshot = self.catalog.snapshot().await?;
+            let due = self.due_at(Transaction::begin(snapshot.clone(), String::new()), errand).await;
+            if due.is_ok() || !snapshot.is_collected().await {
+                return due;
+            }
+        }
+    }
+
+    async fn due_at(&self, mut transaction: Transaction, errand: &Errand) -> Result<Option<String>> {
         let Some(Object::Table(table)) = transaction.object_by_id(errand.table).await? else { return Ok(None) };
         let verb = match errand.chore {
             Chore::Vacuum => "VACUUM",
