@@ -460,7 +460,6 @@ Resources:
         - Id: maintain
           Arn: !Ref MaintainStateMachine
           RoleArn: !GetAtt ScheduleRole.Arn
-          Input: '{"scheduled": true}'
 
   ApiRole:
     Type: AWS::IAM::Role

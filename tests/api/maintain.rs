@@ -7,6 +7,10 @@ use serde_json::{Value, json};
 
 use super::rig::{Handover, Machine, Rig};
 
+fn scheduled() -> Value {
+    json!({"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}})
+}
+
 fn another(rig: &Rig) -> Machine {
     let mut machine = rig.machine.clone();
     machine.own_id = RunId::random();
@@ -80,33 +84,33 @@ async fn a_damaged_table_fails_the_execution_once_the_others_are_done() {
         assert!(last["sqlstate"] == "XX001" && message.starts_with("public.a was not vacuumed"), "{last}");
         assert_eq!(rig.client.run("select * from b").await.statements[0]["stats"]["rows_scanned"], 1);
         // It is not forgotten, though nothing has changed.
-        assert_eq!(execute(&another(&rig), json!({"scheduled": true}), 0).await.pop().unwrap()["next"], "fail");
+        assert_eq!(execute(&another(&rig), scheduled(), 0).await.pop().unwrap()["next"], "fail");
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_scheduled_execution_looks_only_at_what_has_changed() {
-    let (rig, scheduled) = (started().await, json!({"scheduled": true}));
-    assert!(output(&rig, scheduled.clone()).await["garbage"].is_object());
-    output(&rig, scheduled.clone()).await;
-    let idle = output(&rig, scheduled.clone()).await;
+    let rig = started().await;
+    assert!(output(&rig, scheduled()).await["garbage"].is_object());
+    output(&rig, scheduled()).await;
+    let idle = output(&rig, scheduled()).await;
     let usage = &idle["bill"]["usage"];
     assert_eq!([&usage["invocations"], &usage["s3_gets"], &usage["s3_puts"]], [1, 2, 0], "{idle}");
 
     make_due(&rig, &["a"]).await;
-    let busy = output(&rig, scheduled).await;
+    let busy = output(&rig, scheduled()).await;
     assert_eq!((&busy["vacuumed"], &busy["published"], &busy["garbage"]), (&json!(1), &json!(1), &Value::Null));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_scheduled_execution_gives_way_to_one_that_is_at_work() {
-    let (rig, scheduled) = (started().await, json!({"scheduled": true}));
+    let rig = started().await;
     make_due(&rig, &["a"]).await;
     let first = another(&rig);
-    let state = first.maintain(&scheduled, 0).await;
-    assert!(output(&rig, scheduled.clone()).await["skipped"].is_string());
+    let state = first.maintain(&scheduled(), 0).await;
+    assert!(output(&rig, scheduled()).await["skipped"].is_string());
     execute(&first, state, 0).await;
-    assert_eq!(output(&rig, scheduled).await["vacuumed"], 0);
+    assert_eq!(output(&rig, scheduled()).await["vacuumed"], 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -116,5 +120,17 @@ async fn what_an_execution_has_no_time_for_is_left_to_the_next() {
     let mut hurried = another(&rig);
     hurried.settings.run = Duration::ZERO;
     assert_eq!(execute(&hurried, json!({}), 0).await[0]["output"]["postponed"], 2);
-    assert_eq!(output(&rig, json!({"scheduled": true})).await["vacuumed"], 1);
+    assert_eq!(output(&rig, scheduled()).await["vacuumed"], 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn chores_that_fan_out_bear_steps_that_all_run_twice() {
+    let mut rig = Rig::start(Handover::Fails).await;
+    rig.client.run("delete from t where n % 2 = 0; alter table t add column m int default 7").await;
+    rig.machine.tries = 2;
+    let sql = "set fanout to 2; vacuum t; alter table t add column k int default 1; publish table t";
+    let done = rig.machine.finish(json!({"sql": sql})).await["output"].take();
+    assert!(done["tag"] == "PUBLISH TABLE" && done["rows"][0][0].as_str().unwrap().ends_with(".json"), "{done}");
+    let sums = rig.client.run("select sum(n), sum(m), sum(k) from t").await;
+    assert_eq!((sums.rows(), &sums.statements[0]["stats"]["rows_scanned"]), (&json!([["36", "42", "6"]]), &json!(6)));
 }

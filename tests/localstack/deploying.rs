@@ -28,7 +28,9 @@ async fn status(client: &Client) -> u16 {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_data_survives_update_destroy_and_redeploy() {
     let (emulator, stack) = (Emulator::take().await, unique("stack"));
-    let first = deploy(&emulator, &stack, &["--memory-mb", "1024", "--buckets", "one,two"]).await;
+    let first =
+        deploy(&emulator, &stack, &["--memory-mb", "1024", "--buckets", "one,two", "--maintain", "rate(1 minute)"])
+            .await;
     first.run(&numbers("t")).await;
     deploy(&emulator, &stack, &[]).await;
     assert_eq!(emulator.function(&format!("{stack}-work:2")).await, None, "nothing changed, so nothing is published");
@@ -52,6 +54,10 @@ async fn the_data_survives_update_destroy_and_redeploy() {
     let rotated = deploy(&emulator, &stack, &["--rotate-token"]).await;
     assert_eq!((status(&first).await, status(&rotated).await), (401, 200));
 
+    let upkeep = emulator.first_execution(&format!("{stack}-maintain")).await;
+    assert!(upkeep.description["input"].as_str().unwrap().contains("Scheduled Event"), "{}", upkeep.description);
+    assert!(upkeep.output()["garbage"].is_object());
+
     assert!(!mayfly(&["destroy", "--stack", &format!("{stack}-data")]).await.status.success());
     printed(mayfly(&["destroy", "--stack", &stack]).await);
     assert_eq!(emulator.function(&format!("{stack}-api")).await, None);
@@ -70,6 +76,7 @@ async fn a_mistake_is_named_before_anything_is_made() {
         (["--package", "missing.zip"], "missing.zip"),
         (["--package", &not_a_package], "not a zip file"),
         (["--buckets", "logs-*"], "wildcard"),
+        (["--maintain", "hourly"], "rate(6 hours)"),
         (["--prices", r#"{"gb": 1}"#], "gb_second"),
     ];
     for (option, expected) in cases {

@@ -65,9 +65,18 @@ impl Emulator {
         function["Environment"]["Variables"]["MAYFLY_WAREHOUSE"].as_str().unwrap().to_owned()
     }
 
-    /// Calls EventBridge.
-    pub async fn events(&self, action: &str, body: Value) -> Value {
-        self.call("events", &format!("AWSEvents.{action}"), body).await
+    /// Waits for an execution that something else starts.
+    pub async fn first_execution(&self, machine: &str) -> Execution {
+        let (arn, started) = (json!({"stateMachineArn": format!("{STATES}:stateMachine:{machine}")}), Instant::now());
+        loop {
+            if let Some(first) =
+                self.states("ListExecutions", arn.clone()).await["executions"].as_array().unwrap().last()
+            {
+                return self.ended_on(machine, first["name"].as_str().unwrap()).await;
+            }
+            assert!(started.elapsed() < PATIENCE, "nothing started {machine}");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 
     async fn ended_on(&self, machine: &str, name: &str) -> Execution {
@@ -105,12 +114,8 @@ impl Emulator {
     }
 
     pub async fn states(&self, action: &str, body: Value) -> Value {
-        self.call("states", &format!("AWSStepFunctions.{action}"), body).await
-    }
-
-    async fn call(&self, service: &str, target: &str, body: Value) -> Value {
-        let request = self.request(Method::POST, service, "").header("Content-Type", "application/x-amz-json-1.0");
-        let request = request.header("X-Amz-Target", target).body(body.to_string());
+        let request = self.request(Method::POST, "states", "").header("Content-Type", "application/x-amz-json-1.0");
+        let request = request.header("X-Amz-Target", format!("AWSStepFunctions.{action}")).body(body.to_string());
         request.send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
     }
 

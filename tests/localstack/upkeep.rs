@@ -1,4 +1,4 @@
-//! The maintain state machine and its schedule.
+//! The maintain state machine.
 
 use mayfly_warehouse::execution::{Executor, Input, Invocation, RunId, Settings};
 use mayfly_warehouse::{Options, Warehouse};
@@ -56,16 +56,4 @@ async fn a_large_chore_goes_through_the_query_state_machine() {
     assert_eq!((&output["vacuumed"], &output["published"]), (&json!(1), &json!(1)), "{output}");
     assert_eq!(execution.count("TaskSucceeded"), 1);
     assert_vacuumed(&emulator, &table).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn the_schedule_starts_the_one_machine_that_is_not_named_query() {
-    let emulator = Emulator::take().await;
-    let rule = emulator.events("DescribeRule", json!({"Name": "mayfly-maintain"})).await;
-    assert_eq!((&rule["ScheduleExpression"], &rule["State"]), (&json!("rate(1 hour)"), &json!("ENABLED")));
-    let target = &emulator.events("ListTargetsByRule", json!({"Rule": "mayfly-maintain"})).await["Targets"][0];
-    let machine = target["Arn"].as_str().unwrap().rsplit(':').next().unwrap();
-    assert!(!machine.contains("query"));
-    let input = serde_json::from_str(target["Input"].as_str().unwrap()).unwrap();
-    emulator.run_machine(machine, input).await.output();
 }

@@ -46,14 +46,6 @@ pub enum MaintainState {
     Fail(Error),
 }
 
-/// An execution's input.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Order {
-    /// It skips what has not changed, and gives way to another execution.
-    scheduled: bool,
-}
-
 /// An execution between two steps.
 #[derive(Serialize, Deserialize)]
 struct Tour {
@@ -88,12 +80,8 @@ impl Executor {
         let mut tour = match input.state.get("tour") {
             Some(ticket) => Ticket::deserialize(ticket).map_err(Error::internal)?.read(&run.store).await?,
             None => {
-                let Ok(Order { scheduled }) = Order::deserialize(&input.state) else {
-                    return Ok(MaintainState::Fail(Error::new(
-                        SqlState::INVALID_PARAMETER_VALUE,
-                        "the input must be {}",
-                    )));
-                };
+                // One that EventBridge started skips what has not changed, and gives way to another.
+                let scheduled = input.state["detail-type"] == "Scheduled Event";
                 if scheduled && mark.busy.is_some_and(|(other, until)| other != run.id && Utc::now() < until) {
                     return Ok(MaintainState::Finish { output: json!({"skipped": "another execution is at work"}) });
                 }
