@@ -12,6 +12,7 @@ use crate::output::{self, Spool, Stop, Style};
 use crate::progress_bar::ProgressBar;
 use crate::remote::Remote;
 
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Connection {
     Embedded { warehouse: Warehouse, session: Session },
     Stack(Remote),
