@@ -64,6 +64,7 @@ fn run(seed: u64, faults: impl FnOnce() -> Faults) -> (Vec<u8>, oracle::Counts) 
         }
         // Whatever is yet to land does so now.
         tokio::time::sleep(30 * DAY).await;
+        assert_eq!(shared.oracle.lock().rejected, 0, "a write that nobody waited for broke a rule");
         audit::finish(&shared).await;
         let head = shared.objects.lock()["head"].0.to_vec();
         (head, shared.oracle.lock().counts.clone())

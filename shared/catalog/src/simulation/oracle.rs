@@ -62,6 +62,8 @@ pub(super) struct Oracle {
     /// The bucket just before the horizon passed some commits, and those commits.
     pub audits: Vec<(Objects, Range<u64>)>,
     pub counts: Counts,
+    /// Heads that failed an assertion. Nobody awaits a late write, so its panic alone would go unnoticed.
+    pub rejected: u32,
     head: Head,
 }
 
@@ -82,6 +84,7 @@ impl Oracle {
 
     /// `head` is about to replace the one in `objects`.
     pub fn see(&mut self, head: &[u8], objects: &Objects) {
+        self.rejected += 1;
         let head = Head::from_bytes(head, "head").unwrap();
         let (old, new) = (self.head.horizon.history.number, head.horizon.history.number);
         if old > 0 && new > old {
@@ -97,6 +100,7 @@ impl Oracle {
             self.apply(head.state.tail.last().cloned().or_else(folded).unwrap());
         }
         self.head = head;
+        self.rejected -= 1;
     }
 
     fn apply(&mut self, commit: Commit) {
