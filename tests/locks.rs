@@ -78,7 +78,9 @@ fn the_lock_of_a_dead_holder_runs_out() {
     let catalog = Catalog::new(db.warehouse.store().clone(), false);
     block_on(async move {
         let tables = Transaction::begin(catalog.snapshot().await?, String::new()).all_tables().await?;
-        catalog.lock("dead", &BTreeSet::from([tables[0].id]), Duration::from_millis(300)).await
+        // As after a wave: the lease that counts is the last.
+        catalog.lock("dead", &BTreeSet::from([tables[0].id]), Duration::from_secs(3600)).await?;
+        catalog.renew_locks("dead", Duration::from_millis(300)).await
     })
     .unwrap();
     assert_eq!(db.lines("insert into t values (1); select * from t"), ["1"]);
