@@ -87,6 +87,5 @@ fn the_lock_of_a_dead_holder_runs_out() {
 }
 
 fn data_files(db: &Db) -> usize {
-    let store = db.warehouse.store().clone();
-    block_on(async move { store.list("data/").await }).unwrap().len()
+    crate::garbage::objects(db, "data/").len()
 }

@@ -50,7 +50,7 @@ pub use grammar::{
 };
 pub use limits::{MAX_TABLE_KEYS, MAX_VIEW_DEPTH};
 pub use names::{DATABASE, MAX_NAME_BYTES, TableName};
-pub use quoting::{quote_name, quote_text};
+pub use quoting::{in_quotes, quote_name, quote_text};
 pub use session::{TransactionStart, configure, session_builder};
 pub use types::{ResultColumn, arrow_type, size_of_rows, table_schema};
 pub use values::calendar;

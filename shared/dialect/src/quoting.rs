@@ -25,6 +25,7 @@ pub fn quote_text(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
 
-pub(crate) fn in_quotes(name: &str) -> String {
+/// A name in quotes, for a place where even an unreserved word could be taken for an option.
+pub fn in_quotes(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

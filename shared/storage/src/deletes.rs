@@ -4,12 +4,13 @@
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use mayfly_catalog::{DataFile, Deletes, Error, Result, Span, SqlState, Stamp, Store, TableId};
+use mayfly_catalog::{DataFile, Deletes, Error, Result, Span, Stamp, Store, TableId};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use roaring::RoaringBitmap;
 
 use crate::data_file::undecodable;
+use crate::verify::verify_size;
 
 const CACHE_BYTES: u64 = 32 << 20;
 /// What an entry costs apart from its bitmap.
@@ -18,11 +19,7 @@ const ENTRY_BYTES: usize = 256;
 /// Reads every byte of the file's bitmap, if it has one, past all caches.
 pub async fn verify_deletes(store: &Store, file: &DataFile) -> Result<()> {
     let Some(deletes) = &file.deletes else { return Ok(()) };
-    let bytes = store.get(&deletes.key).await?;
-    if bytes.is_some_and(|bytes| bytes.len() as u64 != deletes.span.length) {
-        let message = format!("{} is damaged: its size is wrong", store.locate(&deletes.key));
-        return Err(Error::new(SqlState::DATA_CORRUPTED, message));
-    }
+    verify_size(store, &deletes.key, deletes.span).await?;
     read(store, file, deletes).await.map(drop)
 }
 

@@ -22,6 +22,7 @@ mod rewrite;
 mod row_group;
 mod scan;
 mod sketch;
+mod string_views;
 mod verify;
 mod write;
 mod zone;

@@ -25,22 +25,20 @@ const SHORT_SCAN_BYTES: u64 = 128 << 20;
 
 #[derive(Debug)]
 pub struct StoredTable {
-    name: String,
     table: Arc<Table>,
     files: Vec<Arc<DataFile>>,
     schema: SchemaRef,
 }
 
 impl StoredTable {
-    /// `name` is for EXPLAIN.
-    pub fn relation(name: String, table: Arc<Table>, files: Vec<Arc<DataFile>>) -> Relation {
+    pub fn relation(table: Arc<Table>, files: Vec<Arc<DataFile>>) -> Relation {
         let columns = table.definition.columns.clone();
         let has_blanks = |file: &DataFile, column: &Column| match file.position_of(column.id) {
             Some(at) => file.columns[at].zone.trailing_blanks,
             None => column.initial.as_ref().is_some_and(|text| text.ends_with(' ')),
         };
         let trailing_blanks = columns.iter().map(|column| files.iter().any(|file| has_blanks(file, column))).collect();
-        let provider = Arc::new(Self { name, schema: mayfly_dialect::table_schema(&columns), table, files });
+        let provider = Arc::new(Self { schema: mayfly_dialect::table_schema(&columns), table, files });
         Relation { columns, trailing_blanks, provider }
     }
 
@@ -48,7 +46,7 @@ impl StoredTable {
     pub fn relation_with_positions(table: &Table, files: Vec<Arc<DataFile>>) -> Relation {
         let mut table = table.clone();
         table.definition.columns.push(position::column());
-        Self::relation(table.full_name(), Arc::new(table), files)
+        Self::relation(Arc::new(table), files)
     }
 }
 
@@ -99,7 +97,7 @@ impl TableProvider for StoredTable {
             statistics.num_rows = statistics.num_rows.min(&Precision::Inexact(limit));
         }
         let scan = Scan {
-            table: self.name.clone(),
+            table: self.table.full_name(),
             files_scanned: files.len() as u64,
             files_pruned: (self.files.len() - files.len()) as u64,
             columns,

@@ -5,7 +5,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{SortColumn, concat_batches, lexsort, take_record_batch};
 use datafusion::common::utils::{compare_rows, get_row_at_idx};
 use datafusion::common::{SplitPoint, Statistics};
@@ -25,6 +25,7 @@ use crate::encoding::{FILE_BYTES, ROW_GROUP_ROWS};
 use crate::provider::split;
 use crate::prune::Condition;
 use crate::scan::{Piece, Scan, ScanExec};
+use crate::string_views::unshared;
 use crate::write::{ascending, key_places, sorted};
 use crate::{WriteExec, position};
 
@@ -124,12 +125,7 @@ impl Rewrite {
 
 /// A few views would otherwise keep all the pages that they were taken from.
 fn without_shared_buffers(batch: &RecordBatch) -> Result<RecordBatch> {
-    let own = batch.columns().iter().map(|array| match (array.as_string_view_opt(), array.as_binary_view_opt()) {
-        (Some(text), _) => Arc::new(text.gc()) as ArrayRef,
-        (_, Some(bytes)) => Arc::new(bytes.gc()),
-        _ => array.clone(),
-    });
-    Ok(RecordBatch::try_new(batch.schema(), own.collect())?)
+    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().cloned().map(unshared).collect())?)
 }
 
 fn quantiles(sample: &RecordBatch, order: &LexOrdering, ranges: usize) -> Result<Vec<SplitPoint>> {

@@ -37,7 +37,7 @@ pub async fn verify_exported(store: &Store, Exported { key, span, .. }: &Exporte
 }
 
 /// Other engines find a file's footer from its end, so even added bytes are damage.
-async fn verify_size(store: &Store, key: &str, last: Span) -> Result<()> {
+pub(crate) async fn verify_size(store: &Store, key: &str, last: Span) -> Result<()> {
     let (size, expected) = (store.size(key).await?, last.range().end);
     if size == expected {
         return Ok(());

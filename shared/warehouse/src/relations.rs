@@ -74,7 +74,7 @@ impl<'a> Resolver<'a> {
                 (None, Object::View(view)) => self.load_view(&view).await.map_err(|error| in_view(&view, error))?,
                 (None, Object::Table(table)) => {
                     let files = if self.with_rows { self.transaction.files(id).await? } else { Vec::new() };
-                    (Named::Table(StoredTable::relation(table.full_name(), table, files)), 0)
+                    (Named::Table(StoredTable::relation(table, files)), 0)
                 }
             };
             self.loaded.insert(id, loaded.clone());

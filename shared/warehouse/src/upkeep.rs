@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use mayfly_catalog::{Collected, Error, Object, Progress, Result, Snapshot, SqlState, Table, TableId, Transaction};
+use mayfly_dialect::in_quotes;
 use mayfly_storage::is_stale;
 use serde::{Deserialize, Serialize};
 
@@ -99,9 +100,8 @@ impl Warehouse {
             Chore::Vacuum => "VACUUM",
             Chore::Publish => "PUBLISH TABLE",
         };
-        let [schema, name] = [&table.schema, &table.name].map(|name| name.replace('"', "\"\""));
         let is_due = self.needs(&mut transaction, &table, errand.chore).await?;
-        Ok(is_due.then(|| format!("{verb} \"{schema}\".\"{name}\"")))
+        Ok(is_due.then(|| format!("{verb} {}.{}", in_quotes(&table.schema), in_quotes(&table.name))))
     }
 
     /// One that cannot be told is included, so that its error is reported in its turn.

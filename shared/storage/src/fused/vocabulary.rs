@@ -5,7 +5,7 @@
 
 use std::hash::BuildHasher;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::array::{ArrayRef, Int64Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use arrow::datatypes::DataType;
@@ -108,9 +108,5 @@ impl Vocabulary {
 pub fn spell(words: &ArrayRef, numbers: Vec<i64>, nulls: Option<NullBuffer>) -> Result<ArrayRef, ArrowError> {
     let taken = take(words, &Int64Array::new(numbers.into(), nulls), None)?;
     // Views would keep the whole vocabulary alive, and be charged for it, in every batch.
-    Ok(match taken.data_type() {
-        DataType::Utf8View => std::sync::Arc::new(taken.as_string_view().gc()),
-        DataType::BinaryView => std::sync::Arc::new(taken.as_binary_view().gc()),
-        _ => taken,
-    })
+    Ok(crate::string_views::unshared(taken))
 }

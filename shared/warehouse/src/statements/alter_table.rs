@@ -44,7 +44,7 @@ pub(super) fn copy_rows(
     if files.is_empty() {
         return Ok(Action::Commit(tag));
     }
-    let rows = StoredTable::relation(source.full_name(), source, files);
+    let rows = StoredTable::relation(source, files);
     let plan = mayfly_dialect::plan_rewrite(&rows, &target.definition.columns, origin, &context.engine.state)?;
     let destination =
         Destination::Table { table: target, stamp: context.transaction.stamp(), verb: tag.into(), counted: false };

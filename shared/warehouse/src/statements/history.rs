@@ -8,11 +8,10 @@ use mayfly_catalog::{Error, Event, Object, Result, Snapshot, SqlState, SqlType, 
 use mayfly_dialect::{History, ResultColumn, TableName, Version};
 use uuid::Uuid;
 
-use super::{Action, Context, restore};
+use super::{Action, Context, TEXT, restore};
 
 /// A commit that changed more relations than this has the others counted.
 const NAMES_SHOWN: usize = 10;
-const TEXT: SqlType = SqlType::Varchar(u16::MAX as u32);
 
 pub(super) async fn prepare(context: &mut Context<'_>, statement: &History) -> Result<Action> {
     match statement {

@@ -31,6 +31,9 @@ use crate::engine::Engine;
 use crate::pipeline::{Pipeline, Source};
 use crate::{Session, Warehouse};
 
+/// The type of the text in an answer that Mayfly makes itself.
+const TEXT: SqlType = SqlType::Varchar(u16::MAX as u32);
+
 pub(crate) struct Context<'a> {
     pub warehouse: &'a Warehouse,
     pub session: &'a mut Session,
@@ -61,7 +64,7 @@ pub(crate) enum Action {
 impl Action {
     /// Answers with one column of text.
     fn lines(tag: &'static str, heading: &str, lines: Vec<String>) -> Self {
-        let columns = vec![ResultColumn { name: heading.into(), sql_type: SqlType::Varchar(u16::MAX.into()) }];
+        let columns = vec![ResultColumn { name: heading.into(), sql_type: TEXT }];
         Self::Rows { tag, columns, rows: lines.into_iter().map(|line| vec![Some(line)]).collect() }
     }
 }
