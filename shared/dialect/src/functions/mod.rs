@@ -47,22 +47,30 @@ pub(crate) struct Function {
     names: &'static [&'static str],
     bind: Bind,
     kernel: Option<Kernel>,
+    /// Its entry in docs/functions.md: the ways to write it, one a line, and what it gives.
+    usage: &'static str,
+    summary: &'static str,
 }
 
 impl Function {
     /// A function whose rule checks the arguments and applies a kernel of the same name.
     const fn new(names: &'static [&'static str], bind: Bind, run: Run) -> Self {
-        Self { names, bind, kernel: Some(Kernel::new(names[0], run)) }
+        Self { kernel: Some(Kernel::new(names[0], run)), ..Self::rewrite(names, bind) }
     }
 
     /// A function that is written in terms of others.
     const fn rewrite(names: &'static [&'static str], bind: Bind) -> Self {
-        Self { names, bind, kernel: None }
+        Self { names, bind, kernel: None, usage: "", summary: "" }
     }
 
     /// A kernel that other rules use and SQL cannot name.
     const fn hidden(kernel: Kernel) -> Self {
-        Self { names: &[], bind: |call| Err(call.mismatch()), kernel: Some(kernel) }
+        Self { kernel: Some(kernel), ..Self::rewrite(&[], |call| Err(call.mismatch())) }
+    }
+
+    /// Every function that SQL can name has one. The reference lists the other names by itself.
+    const fn doc(self, usage: &'static str, summary: &'static str) -> Self {
+        Self { usage, summary, ..self }
     }
 }
 
