@@ -35,6 +35,7 @@ mod store;
 mod table;
 mod temporary;
 mod transaction;
+mod type_ids;
 mod types;
 mod view;
 

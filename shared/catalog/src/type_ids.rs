@@ -1,0 +1,51 @@
+//! How the Postgres protocol and catalog identify the types.
+
+use crate::SqlType;
+
+/// A modifier counts the four bytes that Postgres stores before a value.
+const HEADER_BYTES: i32 = 4;
+
+impl SqlType {
+    pub fn oid(self) -> u32 {
+        match self {
+            Self::Boolean => 16,
+            Self::BigInt => 20,
+            Self::SmallInt => 21,
+            Self::Integer => 23,
+            Self::Real => 700,
+            Self::Double => 701,
+            Self::Char(_) => 1042,
+            Self::Varchar(_) => 1043,
+            Self::Date => 1082,
+            Self::Time => 1083,
+            Self::Timestamp => 1114,
+            Self::TimestampTz => 1184,
+            Self::Interval => 1186,
+            Self::TimeTz => 1266,
+            Self::Decimal { .. } => 1700,
+            Self::Varbyte(_) => 6551,
+        }
+    }
+
+    /// The length, or the precision and scale, as `atttypmod` holds them; -1 if the type has none.
+    pub fn modifier(self) -> i32 {
+        match self {
+            Self::Char(bytes) | Self::Varchar(bytes) | Self::Varbyte(bytes) => bytes as i32 + HEADER_BYTES,
+            Self::Decimal { precision, scale } => (i32::from(precision) << 16 | i32::from(scale)) + HEADER_BYTES,
+            _ => -1,
+        }
+    }
+
+    /// The bytes of a value, as `typlen` gives them; -1 if they vary.
+    pub fn size(self) -> i16 {
+        match self {
+            Self::Boolean => 1,
+            Self::SmallInt => 2,
+            Self::Integer | Self::Real | Self::Date => 4,
+            Self::BigInt | Self::Double | Self::Time | Self::Timestamp | Self::TimestampTz => 8,
+            Self::TimeTz => 12,
+            Self::Interval => 16,
+            _ => -1,
+        }
+    }
+}
