@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::temporary::is_temporary;
+use crate::user::{Roster, USERS};
 use crate::{
-    Column, FileSet, Key, KeyKind, NamedSnapshot, Publication, SchemaId, Span, Table, TableId, View, checksum,
+    Column, FileSet, Key, KeyKind, NamedSnapshot, Publication, SchemaId, Span, Table, TableId, User, View, checksum,
 };
 
 /// What a name in a schema stands for.
@@ -86,6 +87,8 @@ pub(crate) enum EntryKey {
     Rows(TableId),
     Files(TableId),
     Publication(TableId),
+    Roster,
+    User(String),
 }
 
 impl EntryKey {
@@ -101,6 +104,7 @@ impl EntryKey {
     pub fn subject(&self) -> Option<Uuid> {
         match self {
             Self::Retention | Self::Snapshot(_) | Self::Schema(_) => None,
+            Self::Roster | Self::User(_) => Some(USERS),
             Self::Members(id)
             | Self::Name(id, _)
             | Self::Object(id)
@@ -119,7 +123,7 @@ impl EntryKey {
 
     /// Whether it belongs to the data that a snapshot keeps and RESTORE brings back.
     pub fn is_restored(&self) -> bool {
-        !matches!(self, Self::Retention | Self::Snapshot(_) | Self::Publication(_))
+        !matches!(self, Self::Retention | Self::Snapshot(_) | Self::Publication(_) | Self::Roster | Self::User(_))
     }
 }
 
@@ -133,6 +137,8 @@ pub(crate) enum Value {
     Comments(BTreeMap<u32, String>),
     Files(FileSet),
     Publication(Arc<Publication>),
+    Roster(Roster),
+    User(Arc<User>),
 }
 
 /// `None` removes the key.

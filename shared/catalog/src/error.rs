@@ -75,8 +75,10 @@ impl SqlState {
     pub const READ_ONLY_SQL_TRANSACTION: Self = Self(*b"25006");
     pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self(*b"25P01");
     pub const IN_FAILED_SQL_TRANSACTION: Self = Self(*b"25P02");
+    pub const INVALID_SQL_STATEMENT_NAME: Self = Self(*b"26000");
     pub const INVALID_AUTHORIZATION_SPECIFICATION: Self = Self(*b"28000");
     pub const DEPENDENT_OBJECTS_STILL_EXIST: Self = Self(*b"2BP01");
+    pub const INVALID_CURSOR_NAME: Self = Self(*b"34000");
     pub const INVALID_CATALOG_NAME: Self = Self(*b"3D000");
     pub const INVALID_SCHEMA_NAME: Self = Self(*b"3F000");
     pub const SERIALIZATION_FAILURE: Self = Self(*b"40001");
@@ -98,6 +100,9 @@ impl SqlState {
     pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
     pub const RESERVED_NAME: Self = Self(*b"42939");
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
+    pub const UNDEFINED_PARAMETER: Self = Self(*b"42P02");
+    pub const DUPLICATE_CURSOR: Self = Self(*b"42P03");
+    pub const DUPLICATE_PREPARED_STATEMENT: Self = Self(*b"42P05");
     pub const DUPLICATE_SCHEMA: Self = Self(*b"42P06");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
     pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");

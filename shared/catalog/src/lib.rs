@@ -37,6 +37,7 @@ mod temporary;
 mod transaction;
 mod type_ids;
 mod types;
+mod user;
 mod view;
 
 pub use catalog::Catalog;
@@ -61,4 +62,5 @@ pub use table::{Column, Distribution, Identity, Key, KeyKind, SchemaId, SortKey,
 pub use temporary::{TEMP_SCHEMA, Temporary};
 pub use transaction::Transaction;
 pub use types::SqlType;
+pub use user::{ADMIN, ADMIN_ID, AccessKey, User, Verifier};
 pub use view::{Binding, SeenColumn, View, ViewSource};

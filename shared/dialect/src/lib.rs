@@ -23,6 +23,7 @@ mod grammar;
 mod limits;
 mod names;
 mod optimizer;
+mod parameters;
 mod quoting;
 mod rules;
 mod session;
@@ -43,13 +44,17 @@ pub use grammar::alter_table::{Alter, Alteration, Change, ColumnChange};
 pub use grammar::change::{Dml, Verb};
 pub use grammar::comment::Subject;
 pub use grammar::create_table::{Element, KeyClause, KeyRole, TableLayout};
+pub use grammar::cursor::Cursor;
 pub use grammar::history::{History, Version};
+pub use grammar::prepare::Prepared;
+pub use grammar::user::{UserOption, Users};
 pub use grammar::view::{CreateView, parse_view, replace_tables};
 pub use grammar::{
     Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, split_script,
 };
 pub use limits::{MAX_TABLE_KEYS, MAX_VIEW_DEPTH};
 pub use names::{DATABASE, MAX_NAME_BYTES, TableName};
+pub use parameters::{Parameter, Unbound, with_named_parameters, with_parameters};
 pub use quoting::{in_quotes, quote_name, quote_text};
 pub use session::{TransactionStart, configure, session_builder};
 pub use types::{ResultColumn, arrow_type, size_of_rows, table_schema};

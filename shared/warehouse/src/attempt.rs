@@ -166,6 +166,7 @@ impl Attempts {
 
     async fn begin(&mut self, warehouse: &Warehouse, statement: &Statement, sink: &mut dyn RowSink) -> Result<Reached> {
         let newest = warehouse.newest().await?;
+        warehouse.admit(&self.session, &newest).await?;
         if let Some(base) = self.request.base
             && let Some(committed) = newest.find_commit(&self.request.id, base).await?
         {
@@ -185,13 +186,18 @@ impl Attempts {
                 }
                 return Ok(Reached::End(pending, summary(tag, columns)));
             }
+            Action::Fetch { name, count, columns } => {
+                let (verb, sink) = if columns.is_empty() { ("MOVE", None) } else { ("FETCH", Some(sink)) };
+                let count = pending.session.fetch(warehouse, &name, count, sink).await?;
+                return Ok(Reached::End(pending, summary(&format!("{verb} {count}"), columns)));
+            }
             Action::Run(pipeline) => pipeline,
             Action::Round(pipeline, cursor) => {
                 pending.ending = Ending::Round(cursor);
                 pipeline
             }
         };
-        if !matches!(pipeline.destination, Destination::Client(_)) {
+        if !matches!(pipeline.destination, Destination::Client(_) | Destination::Cursor(_)) {
             self.session.check_writable()?;
         }
         match pipeline.place(warehouse, &self.session, &engine).await? {

@@ -6,8 +6,11 @@ use mayfly_dialect::Control;
 use crate::{Request, Session, TransactionStatus, Warehouse};
 
 impl Warehouse {
-    /// Ends a session: rolls back its transaction, frees its locks and deletes its temporary tables' files.
+    /// Ends a session: rolls back its transaction, frees its locks and deletes its cursors' and temporary tables' files.
     pub async fn close(&self, session: &mut Session) -> Result<()> {
+        let cursors = session.cursor_folders();
+        session.cursors.clear();
+        self.discard(cursors).await;
         self.roll_back(session).await;
         session.temporary.discard(self.store()).await
     }
@@ -41,7 +44,8 @@ impl Warehouse {
 
     /// Whatever happens, the block is over: cancelled or failed, it is rolled back.
     async fn commit_block(&self, session: &mut Session, request: &Request) -> Result<String> {
-        let committed = Session { block: None, ..session.clone() };
+        let mut committed = Session { block: None, ..session.clone() };
+        committed.cursors.retain(|_, cursor| cursor.hold);
         let mut tag = "COMMIT".to_owned();
         if let Some(block) = session.roll_back() {
             let mut outcome = Ok(tag);

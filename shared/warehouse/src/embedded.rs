@@ -28,12 +28,15 @@ impl Warehouse {
         let started = Instant::now();
         let warehouse = Self { progress: progress.clone(), ..self.metered() };
         let request = Request { id: Uuid::now_v7().simple().to_string(), base: None, sql: sql.to_owned() };
+        let cursors = session.cursor_folders();
         let outcome = AssertUnwindSafe(warehouse.run_to_end(session, &request, sink)).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the statement crashed")));
         // A failed transaction will commit nothing, so nobody need wait for its end.
         if let Some(block) = session.block.as_ref().filter(|block| block.has_locks && outcome.is_err()) {
             self.unlock(&block.id).await;
         }
+        let open = session.cursor_folders();
+        self.discard(cursors.into_iter().filter(|folder| !open.contains(folder)).collect()).await;
         let mut summary = outcome?;
 
         let elapsed = started.elapsed();
@@ -53,10 +56,17 @@ impl Warehouse {
         if outcome.is_err() {
             self.unlock(&request.id).await;
         }
-        if let Err(error) = self.store().delete_folder(&scratch_folder(request)).await {
-            tracing::warn!(%error, "scratch objects were left behind");
-        }
+        self.discard(vec![scratch_folder(request)]).await;
         outcome
+    }
+
+    /// Upkeep deletes what this cannot.
+    pub(crate) async fn discard(&self, folders: Vec<String>) {
+        for folder in folders {
+            if let Err(error) = self.store().delete_folder(&folder).await {
+                tracing::warn!(%error, "scratch objects were left behind");
+            }
+        }
     }
 
     async fn run_waves(&self, session: &mut Session, mut step: Step, sink: &mut dyn RowSink) -> Result<Summary> {

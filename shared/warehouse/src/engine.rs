@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -22,6 +23,7 @@ use crate::passthrough::{DistrustProperties, MeterWindows};
 use crate::{Options, Session, Stats, Warehouse};
 
 const LEAST_MEMORY_BYTES: u64 = 16 << 20;
+const CURSOR_PAGES: usize = 8;
 const SKETCH_CACHE_BYTES: u64 = 64 << 20;
 /// Unbounded, the first sort to merge its spills would take all the memory, and starve the others.
 const SPILLS_MERGED_AT_ONCE: usize = 12;
@@ -34,6 +36,8 @@ pub(crate) struct Machine {
     installed_bytes: u64,
     pub fused_scans: Arc<FusedScans>,
     sketches: Arc<SketchCache>,
+    /// By their keys, so that many small fetches read a page once.
+    pub cursor_pages: quick_cache::sync::Cache<String, RecordBatch>,
     runtime: Arc<RuntimeEnv>,
 }
 
@@ -57,6 +61,7 @@ impl Machine {
             memory_bytes,
             installed_bytes,
             fused_scans,
+            cursor_pages: quick_cache::sync::Cache::new(CURSOR_PAGES),
             sketches: Arc::new(SketchCache::new((memory_bytes / 64).min(SKETCH_CACHE_BYTES))),
             runtime,
         })

@@ -44,6 +44,8 @@ pub(crate) enum Source {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Destination {
     Client(Vec<ResultColumn>),
+    /// With the folder for its rows.
+    Cursor(String),
     /// The statement's tag is `verb` and, if it is `counted`, the number of rows.
     Table {
         table: Arc<Table>,
@@ -136,7 +138,7 @@ impl Pipeline {
             Source::Rewrite(rewrite) => rewrite.plan(state.task_ctx(), staged).await.sql()?,
         };
         Ok(match &self.destination {
-            Destination::Client(_) | Destination::Replace { .. } => rows,
+            Destination::Client(_) | Destination::Cursor(_) | Destination::Replace { .. } => rows,
             Destination::Change { change, .. } => Arc::new(ChangeExec::plan(change.clone(), rows, staged)?),
             Destination::Table { table, stamp, .. } => Arc::new(WriteExec::plan(table.clone(), *stamp, rows, !staged)),
         })
@@ -169,6 +171,10 @@ impl Destination {
                 };
                 warehouse.machine.watch(deliver).await?;
                 (format!("SELECT {count}"), columns.clone())
+            }
+            Self::Cursor(folder) => {
+                warehouse.machine.watch(crate::cursor::store_rows(warehouse.store(), folder, batches)).await?;
+                ("DECLARE CURSOR".into(), Vec::new())
             }
             Self::Table { table, verb, counted, .. } => {
                 let written: Vec<_> = warehouse.machine.watch(async { batches.try_collect().await.sql() }).await?;

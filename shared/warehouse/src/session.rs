@@ -1,8 +1,14 @@
 //! What lasts from one statement to the next. It is a plain value, so any function can resume it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
-use mayfly_catalog::{Changes, Temporary};
+use mayfly_catalog::{ADMIN, ADMIN_ID, Changes, Temporary};
 use serde::{Deserialize, Serialize};
+
+use crate::cursor::OpenCursor;
+use crate::statements::prepare::Kept;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,6 +22,10 @@ pub struct Session {
     /// The schemas in which a table's bare name is looked up.
     pub(crate) search_path: Vec<String>,
     pub(crate) temporary: Temporary,
+    pub(crate) user: String,
+    pub(crate) user_id: u32,
+    pub(crate) prepared: BTreeMap<String, Arc<Kept>>,
+    pub(crate) cursors: BTreeMap<String, OpenCursor>,
     pub(crate) block: Option<Block>,
 }
 
@@ -52,6 +62,10 @@ impl Default for Session {
             result_cache: true,
             search_path: vec!["$user".into(), "public".into()],
             temporary: Temporary::default(),
+            user: ADMIN.into(),
+            user_id: ADMIN_ID,
+            prepared: BTreeMap::new(),
+            cursors: BTreeMap::new(),
             block: None,
         }
     }
@@ -82,7 +96,8 @@ impl Session {
     }
 
     pub(crate) fn reset_settings(&mut self) {
-        *self = Self { temporary: std::mem::take(&mut self.temporary), block: self.block.take(), ..Self::default() };
+        let Self { temporary, block, user, user_id, prepared, cursors, .. } = std::mem::take(self);
+        *self = Self { temporary, block, user, user_id, prepared, cursors, ..Self::default() };
     }
 
     /// Opens a block, in place of any that has just been committed.
@@ -97,7 +112,9 @@ impl Session {
         let mut block = self.block.take()?;
         let mut before = std::mem::take(&mut *block.before);
         self.temporary.roll_back(std::mem::take(&mut before.temporary));
-        *self = Self { temporary: std::mem::take(&mut self.temporary), ..before };
+        self.cursors.retain(|name, cursor| cursor.hold && before.cursors.contains_key(name));
+        let Self { temporary, prepared, cursors, .. } = std::mem::take(self);
+        *self = Self { temporary, prepared, cursors, ..before };
         Some(block)
     }
 }

@@ -68,7 +68,10 @@ impl Binder<'_> {
     fn any_expr(&mut self, syntax: &ast::Expr, scope: &Scope, position: Position) -> Result<Typed> {
         use ast::Expr as Syntax;
         match syntax {
-            Syntax::Value(value) => literal(&value.value),
+            Syntax::Value(value) => match (&value.value, &self.unbound) {
+                (Value::Placeholder(name), Some(unbound)) => unbound.value(name),
+                (value, _) => literal(value),
+            },
             Syntax::Identifier(name) => self.identifier(name, scope),
             Syntax::CompoundIdentifier(names) => {
                 let mut names = names.iter().map(fold).collect_vec();

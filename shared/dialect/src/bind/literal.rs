@@ -7,6 +7,7 @@ use mayfly_catalog::{Error, Result, SqlType};
 use super::{Binder, refuse};
 use crate::error::excerpt;
 use crate::grammar::type_names::cast_type;
+use crate::parameters::no_such_parameter;
 use crate::rules::{Origin, Typed};
 use crate::types::Family;
 use crate::values::calendar::{DAY, Part};
@@ -38,7 +39,7 @@ pub(super) fn literal(value: &Value) -> Result<Typed> {
         Value::SingleQuotedString(text) => Ok(Typed { origin: Origin::Quoted, ..Typed::text(text) }),
         Value::Boolean(flag) => Ok(Typed::literal(*flag, SqlType::Boolean)),
         Value::Null => Ok(Typed::untyped_null()),
-        Value::Placeholder(name) => Err(Error::unsupported(format!("the parameter {}", excerpt(name)))),
+        Value::Placeholder(name) => Err(no_such_parameter(name)),
         other => Err(Error::unsupported(format!("the literal {}", excerpt(&other.to_string())))),
     }
 }

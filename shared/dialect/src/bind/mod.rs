@@ -42,7 +42,7 @@ use crate::functions::keys::{FENCE, OPAQUE};
 use crate::limits::{MAX_PLAN_DEPTH, too_complex};
 use crate::rules::Typed;
 use crate::rules::shields::separate_lists;
-use crate::{IntoSql, Query, ResultColumn, TableName};
+use crate::{IntoSql, Query, ResultColumn, TableName, Unbound};
 
 /// What the names in a query stand for.
 pub type Relations = HashMap<TableName, Named>;
@@ -86,6 +86,7 @@ struct Binder<'a> {
     /// The views bound so far, and what each use adds to the plan.
     views: HashMap<*const ViewQuery, (Rows, cost::Spent)>,
     watched: Option<view::Watched>,
+    unbound: Option<Arc<Unbound>>,
     /// When the transaction began, and when the statement did, in microseconds.
     now: i64,
     statement_now: i64,
@@ -142,7 +143,18 @@ impl<'a> Binder<'a> {
         let block = state.and_then(|state| state.config().get_extension::<crate::TransactionStart>());
         let now = block.map_or(statement_now, |began| began.0.timestamp_micros());
         let (within, views, watched, with_queries, names, cost) = Default::default();
-        Self { relations, within, views, watched, now, statement_now, with_queries, names, cost }
+        Self {
+            unbound: Unbound::of(state),
+            relations,
+            within,
+            views,
+            watched,
+            now,
+            statement_now,
+            with_queries,
+            names,
+            cost,
+        }
     }
 
     /// `base` the first time, and then `base#2`, `base#3` and so on.

@@ -6,14 +6,17 @@ mod analyze;
 pub(crate) mod change;
 pub(crate) mod comment;
 pub(crate) mod create_table;
+pub(crate) mod cursor;
 pub(crate) mod history;
 mod nesting;
+pub(crate) mod prepare;
 mod query;
 mod redshift;
-mod script;
+pub(crate) mod script;
 pub(crate) mod tokens;
 mod transaction;
 pub(crate) mod type_names;
+pub(crate) mod user;
 mod vacuum;
 pub(crate) mod view;
 mod words;
@@ -93,6 +96,9 @@ pub enum Statement {
     Unpublish(TableName),
     Control(Control),
     History(history::History),
+    Cursor(cursor::Cursor),
+    Prepared(prepare::Prepared),
+    Users(user::Users),
     Lock(Vec<TableName>),
     /// The value is `None` for DEFAULT and RESET; the items of a list are joined by ", ".
     Set {
@@ -121,8 +127,7 @@ impl RelationKind {
 /// Redshift's other statements, by their first words.
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
-    "ATTACH", "CALL", "CANCEL", "CLOSE", "DEALLOCATE",
-    "DECLARE", "DESC", "DESCRIBE", "DETACH", "EXECUTE", "FETCH", "GRANT", "PREPARE",
+    "ATTACH", "CALL", "CANCEL", "DESC", "DESCRIBE", "DETACH", "GRANT",
     "REFRESH MATERIALIZED VIEW", "RELEASE", "REVOKE", "SAVEPOINT",
     "UNLOAD", "USE",
 ];
@@ -132,8 +137,7 @@ const REFUSED: &[&str] = &[
 const OBJECTS: &[&str] = &[
     "DATABASE", "DATASHARE", "DEFAULT PRIVILEGES", "EXTERNAL FUNCTION", "EXTERNAL SCHEMA", "EXTERNAL TABLE",
     "EXTERNAL VIEW", "FUNCTION", "GROUP", "IDENTITY PROVIDER", "INDEX", "LIBRARY", "MASKING POLICY",
-    "MATERIALIZED VIEW", "MODEL", "PROCEDURE", "RLS POLICY", "ROLE", "SCHEMA", "SEQUENCE", "SYSTEM", "TABLE", "USER",
-    "VIEW",
+    "MATERIALIZED VIEW", "MODEL", "PROCEDURE", "RLS POLICY", "ROLE", "SCHEMA", "SEQUENCE", "SYSTEM", "TABLE", "VIEW",
 ];
 
 /// Parses one statement. Those that Mayfly does not have are refused by name.
@@ -168,6 +172,12 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         change::parse(parser).map(Statement::Change)
     } else if let Some(statement) = history::parse(parser)? {
         Ok(statement)
+    } else if let Some(statement) = cursor::parse(parser)? {
+        Ok(Statement::Cursor(statement))
+    } else if let Some(statement) = prepare::parse(parser)? {
+        Ok(Statement::Prepared(statement))
+    } else if let Some(statement) = user::parse(parser)? {
+        Ok(Statement::Users(statement))
     } else if parser.sees_query() {
         Ok(match Query::parse_with_target(parser)? {
             (query, None) => Statement::Query(query),
@@ -231,9 +241,10 @@ fn explain(parser: &mut Parser) -> Result<Statement> {
         | Statement::Insert { .. }
         | Statement::Change(_)
         | Statement::CreateTableAs { .. }
+        | Statement::Prepared(prepare::Prepared::Execute { .. })
         | Statement::Copy(_)) => Ok(Statement::Explain { statement: Box::new(inner), verbose }),
         _ => Err(Error::unsupported(
-            "EXPLAIN of anything but SELECT, INSERT, DELETE, UPDATE, MERGE, CREATE TABLE AS and COPY",
+            "EXPLAIN of anything but SELECT, INSERT, DELETE, UPDATE, MERGE, CREATE TABLE AS, EXECUTE and COPY",
         )),
     }
 }

@@ -1,5 +1,7 @@
 //! Cuts a script into statements without parsing it, so that a fault in one does not hide those before it.
 
+use std::ops::Range;
+
 use mayfly_catalog::Result;
 
 use super::tokens::check_length;
@@ -19,34 +21,40 @@ pub fn is_complete(text: &str) -> bool {
     rest.is_none() && (!statements.is_empty() || text.trim_start().starts_with(';'))
 }
 
-/// The statements that a semicolon ends, and what follows the last of them.
-fn scan(script: &str) -> (Vec<&str>, Option<&str>) {
-    let bytes = script.as_bytes();
-    let mut statements = Vec::new();
-    let mut start = None;
-    let mut at = if script.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 };
-    while at < bytes.len() {
-        let rest = &bytes[at..];
+/// Cuts a text into words, parameters, quoted text, comments and single characters, and says which of them are code.
+pub(crate) fn pieces(script: &str) -> impl Iterator<Item = (Range<usize>, bool)> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let rest = &script.as_bytes()[at..];
         let (length, is_code) = match rest {
-            [b';', ..] => {
-                statements.extend(start.take().map(|start| script[start..at].trim_end()));
-                (1, false)
-            }
+            [] => return None,
+            _ if at == 0 && script.starts_with('\u{feff}') => ('\u{feff}'.len_utf8(), false),
             [b'-', b'-', ..] => {
                 (rest.iter().position(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(rest.len()), false)
             }
             [b'/', b'*', ..] => block_comment(rest).map_or((rest.len(), true), |length| (length, false)),
             [b'\'' | b'"', ..] => (quoted(rest), true),
             [b'$', ..] => (dollar_quoted(&script[at..]), true),
+            [b':', name @ ..] => (1 + name.iter().take_while(|byte| is_word(**byte)).count(), true),
             [first, ..] if is_word(*first) => {
                 (rest.iter().take_while(|&&byte| is_word(byte) || byte == b'$').count(), true)
             }
-            _ => (1, !rest[0].is_ascii_whitespace()),
+            [first, ..] => (1, !first.is_ascii_whitespace()),
         };
-        if is_code {
-            start.get_or_insert(at);
-        }
         at += length;
+        Some((at - length..at, is_code))
+    })
+}
+
+/// The statements that a semicolon ends, and what follows the last of them.
+fn scan(script: &str) -> (Vec<&str>, Option<&str>) {
+    let (mut statements, mut start) = (Vec::new(), None);
+    for (piece, is_code) in pieces(script) {
+        if &script[piece.clone()] == ";" {
+            statements.extend(start.take().map(|start| script[start..piece.start].trim_end()));
+        } else if is_code {
+            start.get_or_insert(piece.start);
+        }
     }
     (statements, start.map(|start| script[start..].trim_end()))
 }

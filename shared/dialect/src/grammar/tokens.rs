@@ -61,7 +61,7 @@ pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-pub(super) fn check_length(sql: &str) -> Result<()> {
+pub(crate) fn check_length(sql: &str) -> Result<()> {
     if sql.len() <= MAX_STATEMENT_BYTES {
         return Ok(());
     }

@@ -103,6 +103,7 @@ impl Typed {
     fn convert(self, target: SqlType, how: Cast) -> Result<Self> {
         let from = self.sql_type;
         if self.origin == Origin::Null {
+            self.wanted.inspect(|wanted| _ = wanted.set(target));
             return Ok(Self::null(target));
         }
         let relabel = match (from, target) {

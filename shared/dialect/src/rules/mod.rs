@@ -6,6 +6,8 @@ pub(crate) mod conditional;
 pub(crate) mod operators;
 pub(crate) mod shields;
 
+use std::sync::{Arc, OnceLock};
+
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use mayfly_catalog::SqlType;
@@ -21,6 +23,8 @@ pub(crate) struct Typed {
     pub origin: Origin,
     /// Whether a value may end in a blank, which comparisons must then ignore.
     pub blanks: bool,
+    /// Of a parameter that has no value yet: where the first type that is asked of it is noted.
+    pub wanted: Option<Arc<OnceLock<SqlType>>>,
 }
 
 /// A quoted literal and a bare NULL are VARCHAR only until their surroundings ask for another type.
@@ -37,7 +41,7 @@ impl Typed {
             Expr::Literal(value, _) => value.try_as_str().flatten().is_some_and(|text| text.ends_with(' ')),
             _ => matches!(sql_type, SqlType::Varchar(_)),
         };
-        Self { expr, sql_type, origin: Origin::Typed, blanks }
+        Self { expr, sql_type, origin: Origin::Typed, blanks, wanted: None }
     }
 
     pub(crate) fn boolean(expr: Expr) -> Self {
@@ -68,7 +72,7 @@ impl Typed {
 
     /// Another expression that has the same values.
     pub(crate) fn with_expr(&self, expr: Expr) -> Self {
-        Self { expr, sql_type: self.sql_type, origin: self.origin, blanks: self.blanks }
+        Self { expr, sql_type: self.sql_type, origin: self.origin, blanks: self.blanks, wanted: self.wanted.clone() }
     }
 
     pub(crate) fn without_blanks(self) -> Self {

@@ -16,7 +16,7 @@ pub(super) async fn explain(context: &mut Context<'_>, statement: &Statement, ve
     let before = context.transaction.clone();
     let action = prepare(statement, context).await?;
     *context.transaction = before;
-    let Action::Run(pipeline) = action else {
+    let (Action::Run(pipeline), false) = (action, context.is_describing()) else {
         return Ok(answer(vec!["Nothing to do".into()]));
     };
     if let (true, Source::Query(query)) = (verbose, &pipeline.source) {

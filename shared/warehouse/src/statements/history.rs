@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use mayfly_catalog::{Error, Event, Object, Result, Snapshot, SqlState, SqlType, Transaction};
-use mayfly_dialect::{History, ResultColumn, TableName, Version};
+use mayfly_dialect::{History, TableName, Version};
 use uuid::Uuid;
 
 use super::{Action, Context, TEXT, restore};
@@ -95,7 +95,11 @@ async fn drop_snapshot(transaction: &mut Transaction, name: &str, if_exists: boo
 async fn show_snapshots(transaction: &mut Transaction) -> Result<Action> {
     let snapshots = transaction.named_snapshots().await?.into_iter();
     let rows = snapshots.map(|(name, it)| vec![Some(name), Some(it.number.to_string()), cell(it.time)]).collect();
-    Ok(answer([("name", TEXT), ("version", SqlType::BigInt), ("committed_at", SqlType::Timestamp)], rows))
+    Ok(Action::table(
+        "SHOW",
+        [("name", TEXT), ("version", SqlType::BigInt), ("committed_at", SqlType::Timestamp)],
+        rows,
+    ))
 }
 
 /// For a table, it follows the name through drops and swaps, and each table that had the name through renames.
@@ -128,7 +132,7 @@ async fn show_history(context: &mut Context<'_>, table: Option<&TableName>, limi
     }
     let columns =
         [("version", SqlType::BigInt), ("committed_at", SqlType::Timestamp), ("statement", TEXT), ("relations", TEXT)];
-    Ok(answer(columns, rows))
+    Ok(Action::table("SHOW", columns, rows))
 }
 
 /// The names that a commit's relations had after it or, if it dropped them, before.
@@ -150,9 +154,4 @@ async fn names_in(snapshot: &Snapshot, event: &Event) -> Result<Option<String>> 
 
 fn cell(time: DateTime<Utc>) -> Option<String> {
     Some(time.format("%F %T%.6f").to_string())
-}
-
-fn answer<const N: usize>(columns: [(&str, SqlType); N], rows: Vec<Vec<Option<String>>>) -> Action {
-    let columns = columns.map(|(name, sql_type)| ResultColumn { name: name.into(), sql_type }).into();
-    Action::Rows { tag: "SHOW", columns, rows }
 }

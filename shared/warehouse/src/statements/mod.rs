@@ -8,12 +8,14 @@ mod comment;
 mod copy;
 mod create_table;
 mod create_view;
+mod cursor;
 mod drop;
 mod explain;
 mod history;
 mod insert;
 mod keys;
 mod lock;
+pub(crate) mod prepare;
 mod publish;
 mod restore;
 mod schema;
@@ -21,6 +23,7 @@ mod select;
 mod set;
 mod show_definition;
 mod truncate;
+mod user;
 pub(crate) mod vacuum;
 
 use datafusion::logical_expr::LogicalPlan;
@@ -56,16 +59,26 @@ pub(crate) enum Action {
         rows: Vec<Vec<Option<String>>>,
     },
     Run(Pipeline),
+    /// Answer with the next rows of a cursor. Without columns they are only passed over.
+    Fetch {
+        name: String,
+        count: u64,
+        columns: Vec<ResultColumn>,
+    },
     /// Run this and commit it on its own, then prepare the statement again with this cursor. A round must change no
     /// rows, since it may be repeated, and is not for use inside a block.
     Round(Pipeline, String),
 }
 
 impl Action {
+    fn table<const N: usize>(tag: &'static str, columns: [(&str, SqlType); N], rows: Vec<Vec<Option<String>>>) -> Self {
+        let columns = columns.map(|(name, sql_type)| ResultColumn { name: name.into(), sql_type }).into();
+        Self::Rows { tag, columns, rows }
+    }
+
     /// Answers with one column of text.
     fn lines(tag: &'static str, heading: &str, lines: Vec<String>) -> Self {
-        let columns = vec![ResultColumn { name: heading.into(), sql_type: TEXT }];
-        Self::Rows { tag, columns, rows: lines.into_iter().map(|line| vec![Some(line)]).collect() }
+        Self::table(tag, [(heading, TEXT)], lines.into_iter().map(|line| vec![Some(line)]).collect())
     }
 }
 
@@ -85,6 +98,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
             create_table::create_as(context, name, *if_not_exists, layout, query).await
         }
         Statement::CreateView(view) => create_view::create(context, view).await,
+        Statement::Cursor(statement) => cursor::cursor(context, statement).await,
         Statement::Drop { kind, names, if_exists, cascade } => {
             drop::drop(context, *kind, names, *if_exists, *cascade).await
         }
@@ -93,12 +107,14 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::History(statement) => history::prepare(context, statement).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
         Statement::Lock(names) => lock::lock(context, names).await,
+        Statement::Prepared(statement) => prepare::prepared(context, statement).await,
         Statement::Publish(name) => publish::publish(context, name).await,
         Statement::Query(query) => select::select(context, query).await,
         Statement::Set { name, value } => set::set(context.session, name, value.as_deref()),
         Statement::Show { name } => set::show(context.session, name),
         Statement::ShowDefinition(kind, name) => show_definition::show(context, *kind, name).await,
         Statement::Truncate(names) => truncate::truncate(context, names).await,
+        Statement::Users(statement) => user::users(context, statement).await,
         Statement::Vacuum(statement) => vacuum::vacuum(context, statement).await,
         Statement::Unpublish(name) => publish::unpublish(context, name).await,
     }
@@ -115,6 +131,9 @@ impl Context<'_> {
 
     /// Optimises once, so that every physical plan of the statement has the same constants, such as the time.
     fn source(&self, plan: &LogicalPlan) -> Result<Source> {
+        if self.is_describing() {
+            return Ok(Source::Query(Box::new(plan.clone())));
+        }
         Ok(Source::Query(Box::new(mayfly_storage::hint_limits(self.engine.state.optimize(plan).sql()?)?)))
     }
 }

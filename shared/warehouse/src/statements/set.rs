@@ -55,6 +55,12 @@ const SETTINGS: &[Setting] = &[
     },
 ];
 
+impl Session {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        set(self, name, Some(value)).map(drop)
+    }
+}
+
 /// No value means the default.
 pub(super) fn set(session: &mut Session, name: &str, value: Option<&str>) -> Result<Action> {
     if name == "all" && value.is_none() {

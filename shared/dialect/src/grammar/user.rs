@@ -1,0 +1,124 @@
+//! CREATE, ALTER and DROP USER, and access keys. No error here repeats a password.
+
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use mayfly_catalog::{Error, Result};
+
+use super::words::Words;
+use super::{Statement, statement};
+use crate::error::syntax;
+use crate::{IntoSql, MAX_NAME_BYTES};
+
+#[derive(Debug, Clone)]
+pub enum Users {
+    Create(String, Vec<UserOption>),
+    Alter(String, Vec<UserOption>),
+    Drop {
+        names: Vec<String>,
+        if_exists: bool,
+    },
+    /// For this user, or else the session's.
+    CreateKey(Option<String>),
+    DropKey(String),
+    ShowKeys,
+}
+
+#[derive(Debug, Clone)]
+pub enum UserOption {
+    /// `None` is DISABLE.
+    Password(Option<String>),
+    ValidUntil(String),
+    Superuser(bool),
+    CreateDb(bool),
+    SeesAllLogs(bool),
+    ConnectionLimit(Option<u32>),
+    SessionTimeout(Option<u32>),
+    Rename(String),
+    /// As in [`Statement::Set`].
+    Set(String, Option<String>),
+}
+
+pub(super) fn parse(parser: &mut Parser) -> Result<Option<Users>> {
+    Ok(Some(if parser.eat("CREATE USER") {
+        Users::Create(user_name(parser)?, options(parser, false)?)
+    } else if parser.eat("ALTER USER") {
+        Users::Alter(user_name(parser)?, options(parser, true)?)
+    } else if parser.eat("DROP USER") {
+        Users::Drop { if_exists: parser.eat("IF EXISTS"), names: parser.list(user_name)? }
+    } else if parser.eat("CREATE ACCESS KEY") {
+        Users::CreateKey(parser.eat("FOR").then(|| user_name(parser)).transpose()?)
+    } else if parser.eat("DROP ACCESS KEY") {
+        Users::DropKey(text(parser, "DROP ACCESS KEY")?)
+    } else if parser.eat("SHOW ACCESS KEYS") {
+        Users::ShowKeys
+    } else {
+        return Ok(None);
+    }))
+}
+
+/// Unlike other names, it keeps its letter case in quotes.
+pub(super) fn user_name(parser: &mut Parser) -> Result<String> {
+    let quoted = match &parser.peek_token_ref().token {
+        Token::Word(word) if word.quote_style.is_some() => word.value.clone(),
+        _ => return parser.name(),
+    };
+    parser.advance_token();
+    Ok(quoted[..quoted.floor_char_boundary(MAX_NAME_BYTES)].to_owned())
+}
+
+fn options(parser: &mut Parser, altering: bool) -> Result<Vec<UserOption>> {
+    parser.eat("WITH");
+    let mut options = vec![option(parser, altering)?];
+    while !matches!(parser.peek_token_ref().token, Token::EOF | Token::SemiColon) {
+        let _ = parser.consume_token(&Token::Comma);
+        options.push(option(parser, altering)?);
+    }
+    Ok(options)
+}
+
+fn option(parser: &mut Parser, altering: bool) -> Result<UserOption> {
+    use UserOption::*;
+    parser.refuse("a user with ", &["IN GROUP", "EXTERNALID"])?;
+    let fixed = [
+        ("PASSWORD DISABLE", Password(None)),
+        ("CREATEUSER", Superuser(true)),
+        ("NOCREATEUSER", Superuser(false)),
+        ("CREATEDB", CreateDb(true)),
+        ("NOCREATEDB", CreateDb(false)),
+        ("SYSLOG ACCESS UNRESTRICTED", SeesAllLogs(true)),
+        ("SYSLOG ACCESS RESTRICTED", SeesAllLogs(false)),
+        ("CONNECTION LIMIT UNLIMITED", ConnectionLimit(None)),
+        ("RESET SESSION TIMEOUT", SessionTimeout(None)),
+    ];
+    Ok(if let Some((_, option)) = fixed.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
+        option
+    } else if parser.eat("PASSWORD") {
+        Password(Some(text(parser, "PASSWORD")?))
+    } else if parser.eat("VALID UNTIL") {
+        ValidUntil(text(parser, "VALID UNTIL")?)
+    } else if parser.eat("CONNECTION LIMIT") {
+        ConnectionLimit(Some(number(parser)?))
+    } else if parser.eat("SESSION TIMEOUT") {
+        SessionTimeout(Some(number(parser)?))
+    } else if altering && parser.eat("RENAME TO") {
+        Rename(user_name(parser)?)
+    } else if altering && (parser.sees("SET") || parser.sees("RESET")) {
+        match statement(parser)? {
+            Statement::Set { name, value, .. } => Set(name, value),
+            _ => return Err(Error::unsupported("this form of SET in ALTER USER")),
+        }
+    } else {
+        return Err(syntax("expected an option of the user, such as PASSWORD '...' or CREATEUSER"));
+    })
+}
+
+fn text(parser: &mut Parser, after: &str) -> Result<String> {
+    match parser.next_token().token {
+        Token::SingleQuotedString(text) => Ok(text),
+        _ => Err(syntax(format!("expected text in single quotes after {after}"))),
+    }
+}
+
+fn number(parser: &mut Parser) -> Result<u32> {
+    Ok(u32::try_from(parser.parse_literal_uint().sql()?).unwrap_or(u32::MAX))
+}

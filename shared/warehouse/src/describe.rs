@@ -1,0 +1,88 @@
+//! What a statement takes and gives, found without running it.
+
+use std::sync::Arc;
+
+use mayfly_catalog::{Result, SqlType, Transaction};
+use mayfly_dialect::{Cursor, History, Prepared, ResultColumn, Statement, Unbound, Users};
+
+use crate::block::in_failed_block;
+use crate::engine::{Engine, Layout};
+use crate::pipeline::{Destination, Pipeline};
+use crate::statements::{self, Action, Context};
+use crate::{Session, TransactionStatus, Warehouse};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    pub parameters: Vec<SqlType>,
+    /// Empty unless the statement returns rows. Their sizes may change with the parameters' values.
+    pub columns: Vec<ResultColumn>,
+}
+
+impl Warehouse {
+    /// `types` are those of the first parameters, where they are known.
+    pub async fn describe(&self, session: &Session, sql: &str, types: &[Option<SqlType>]) -> Result<Description> {
+        let mut session = session.clone();
+        let transaction = session.take_transaction(&self.catalog.snapshot().await?, "").await?;
+        self.describe_in(session, transaction, sql, types).await
+    }
+
+    pub(crate) async fn describe_in(
+        &self,
+        mut session: Session,
+        mut transaction: Transaction,
+        sql: &str,
+        types: &[Option<SqlType>],
+    ) -> Result<Description> {
+        let (unbound, sql) = Unbound::new(sql, types)?;
+        // COPY, SET and the like take a parameter where they take a string, and their grammar wants to see one.
+        let statement = mayfly_dialect::parse(&sql).or_else(|error| {
+            let text = mayfly_dialect::Parameter { sql_type: None, text: Some(String::new()) };
+            let filled = mayfly_dialect::with_parameters(&sql, &vec![text; unbound.types().len()])?;
+            mayfly_dialect::parse(&filled).ok().filter(|statement| !has_shape(statement)).ok_or(error)
+        })?;
+        if session.transaction() == Some(TransactionStatus::Failed) && !matches!(statement, Statement::Control(_)) {
+            return Err(in_failed_block());
+        }
+        let (unbound, mut columns) = (Arc::new(unbound), Vec::new());
+        if has_shape(&statement) {
+            self.admit(&session, transaction.snapshot()).await?;
+            let mut engine = Engine::new(self, &session, Layout::Local);
+            engine.state.config_mut().set_extension(unbound.clone());
+            let (session, transaction) = (&mut session, &mut transaction);
+            let mut context = Context { warehouse: self, session, engine: &engine, transaction, cursor: None };
+            match Box::pin(statements::prepare(&statement, &mut context)).await? {
+                Action::Rows { columns: own, .. }
+                | Action::Fetch { columns: own, .. }
+                | Action::Run(Pipeline { destination: Destination::Client(own), .. }) => columns = own,
+                _ => {}
+            }
+        }
+        Ok(Description { parameters: unbound.types(), columns })
+    }
+}
+
+impl Context<'_> {
+    /// Whether the statement is only described, so that nothing but its types matters.
+    pub fn is_describing(&self) -> bool {
+        self.engine.state.config().get_extension::<Unbound>().is_some()
+    }
+}
+
+/// Whether it may return rows or give its parameters types. Preparing one of these leaves nothing in the store.
+fn has_shape(statement: &Statement) -> bool {
+    use Statement::*;
+    match statement {
+        Query(_) | Explain { .. } | CreateTableAs { .. } | Insert { .. } | Change(_) => true,
+        Show { .. } | ShowDefinition(..) => true,
+        History(statement) => {
+            matches!(
+                statement,
+                self::History::Show { .. } | self::History::ShowSnapshots | self::History::ShowRetention
+            )
+        }
+        Cursor(statement) => !matches!(statement, self::Cursor::Close(_)),
+        Prepared(statement) => matches!(statement, self::Prepared::Execute { .. }),
+        Users(statement) => matches!(statement, self::Users::CreateKey(_) | self::Users::ShowKeys),
+        _ => false,
+    }
+}

@@ -1,0 +1,97 @@
+//! Who may log in. A server checks the proof, with what it gets here.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use mayfly_catalog::{ADMIN, ADMIN_ID, AccessKey, Error, Result, Snapshot, SqlState, Transaction, User, Verifier};
+use uuid::Uuid;
+
+use crate::{Session, Warehouse, credentials};
+
+impl Warehouse {
+    /// For a user who has no password, or does not exist, one that nothing matches.
+    pub async fn verifier(&self, name: &str) -> Result<Verifier> {
+        let mut look = self.look().await?;
+        let decoy = credentials::decoy(look.secret_seed().await?, name);
+        Ok(look.user(name).await?.and_then(|user| user.password.clone()).unwrap_or(decoy))
+    }
+
+    /// A new session of the user, who has proved to know the password.
+    pub async fn log_in(&self, name: &str) -> Result<(Session, Arc<User>)> {
+        let user = self.look().await?.user(name).await?.ok_or_else(|| dropped(name))?;
+        if user.valid_until.is_some_and(|end| end <= Utc::now()) {
+            return Err(refused(format!("the password of user \"{name}\" has expired; a superuser can set another")));
+        }
+        Ok((Session::of_user(&user)?, user))
+    }
+
+    /// The access key with this id, and its owner.
+    pub async fn access_key(&self, id: &str) -> Result<Option<(AccessKey, Arc<User>)>> {
+        let with_key = |user: &Arc<User>| Some((user.keys.iter().find(|key| key.id == id)?.clone(), user.clone()));
+        Ok(self.look().await?.users().await?.iter().find_map(with_key))
+    }
+
+    /// If no superuser has a way to log in, gives `admin` a random password. Returns that name and the password.
+    pub async fn first_password(&self) -> Result<Option<(String, String)>> {
+        let mut transaction = Transaction::begin(self.catalog.snapshot().await?, Uuid::now_v7().simple().to_string());
+        let can_log_in = |user: &Arc<User>| user.superuser && (user.password.is_some() || !user.keys.is_empty());
+        if transaction.users().await?.iter().any(can_log_in) {
+            return Ok(None);
+        }
+        let (admin, password) = (transaction.user(ADMIN).await?.unwrap_or_default(), credentials::new_password());
+        let verifier = Some(credentials::verifier_of(&password)?);
+        transaction.put_user(User { password: verifier, valid_until: None, ..Arc::unwrap_or_clone(admin) }).await?;
+        match self.commit(transaction.into_changes(), "ALTER USER".into()).await {
+            // Another server was first.
+            Err(error) if error.state == SqlState::SERIALIZATION_FAILURE => Ok(None),
+            outcome => outcome.map(|_| Some((ADMIN.into(), password))),
+        }
+    }
+
+    /// Ends the use of a session whose user could not log in any more.
+    pub(crate) async fn admit(&self, session: &Session, newest: &Snapshot) -> Result<()> {
+        if session.user_id == ADMIN_ID {
+            return Ok(());
+        }
+        let user = Transaction::begin(newest.clone(), String::new()).user(&session.user).await?;
+        check_superuser(&*user.filter(|user| user.id == session.user_id).ok_or_else(|| dropped(&session.user))?)
+    }
+
+    async fn look(&self) -> Result<Transaction> {
+        Ok(Transaction::begin(self.catalog.snapshot().await?, String::new()))
+    }
+}
+
+impl Session {
+    /// Refuses a user who may not log in.
+    pub fn of_user(user: &User) -> Result<Self> {
+        check_superuser(user)?;
+        let mut session = Self { user: user.name.clone(), user_id: user.id, ..Self::default() };
+        user.settings.iter().try_for_each(|(name, value)| session.set(name, value))?;
+        Ok(session)
+    }
+
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    pub fn user_id(&self) -> u32 {
+        self.user_id
+    }
+}
+
+fn check_superuser(user: &User) -> Result<()> {
+    if user.superuser {
+        return Ok(());
+    }
+    let name = &user.name;
+    Err(refused(format!("only superusers may log in, and \"{name}\" is none; ALTER USER ... CREATEUSER makes one")))
+}
+
+fn dropped(name: &str) -> Error {
+    refused(format!("user \"{name}\" has been dropped or renamed; log in again"))
+}
+
+fn refused(message: String) -> Error {
+    Error::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message)
+}
