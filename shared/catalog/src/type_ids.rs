@@ -23,6 +23,7 @@ impl SqlType {
             Self::Interval => 1186,
             Self::TimeTz => 1266,
             Self::Decimal { .. } => 1700,
+            Self::Super => 4000,
             Self::Varbyte(_) => 6551,
         }
     }

@@ -25,6 +25,8 @@ pub enum SqlType {
     Timestamp,
     TimestampTz,
     Varbyte(u32),
+    /// A scalar, an array or an object, whose type only the value knows.
+    Super,
     /// Expressions and results only: no column has this type.
     Interval,
 }
@@ -42,6 +44,7 @@ impl fmt::Display for SqlType {
             Self::Boolean => f.write_str("boolean"),
             Self::Char(bytes) => write!(f, "character({bytes})"),
             Self::Varchar(bytes) => write!(f, "character varying({bytes})"),
+            Self::Super => f.write_str("super"),
             Self::Date => f.write_str("date"),
             Self::Time => f.write_str("time without time zone"),
             Self::TimeTz => f.write_str("time with time zone"),

@@ -37,7 +37,7 @@ pub fn arrow_type(sql_type: SqlType) -> DataType {
         SqlType::Time | SqlType::TimeTz => DataType::Time64(TimeUnit::Microsecond),
         SqlType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
         SqlType::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-        SqlType::Varbyte(_) => DataType::BinaryView,
+        SqlType::Varbyte(_) | SqlType::Super => DataType::BinaryView,
         SqlType::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
     }
 }
@@ -76,6 +76,7 @@ pub(crate) fn type_named(name: &str) -> Option<SqlType> {
         "character" => Char(sizes.parse().ok()?),
         "character varying" => Varchar(sizes.parse().ok()?),
         "binary varying" => Varbyte(sizes.parse().ok()?),
+        "super" => Super,
         "date" => Date,
         "time without time zone" => Time,
         "time with time zone" => TimeTz,
@@ -140,6 +141,7 @@ impl Family for SqlType {
         match (self, self.digits()) {
             (Self::Char(bytes) | Self::Varchar(bytes) | Self::Varbyte(bytes), _) => bytes.min(MAX_VARCHAR),
             (_, Some((precision, scale))) => u32::from(precision) + if scale == 0 { 1 } else { 3 },
+            (Self::Super, _) => MAX_VARCHAR,
             (Self::Boolean, _) => 5,
             (Self::Interval, _) => 80,
             _ => 40,

@@ -87,6 +87,7 @@ fn short_name(sql_type: SqlType) -> &'static str {
         SqlType::Timestamp => "timestamp",
         SqlType::TimestampTz => "timestamptz",
         SqlType::Varbyte(_) => "varbyte",
+        SqlType::Super => "super",
         SqlType::Interval => "interval",
     }
 }

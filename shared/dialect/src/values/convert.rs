@@ -159,6 +159,7 @@ impl<'a> Conversion<'a> {
                 self.collect::<StringViewArray, _>(|row| self.fit_text(text(row)))
             }
             SqlType::Varbyte(_) => self.collect::<BinaryViewArray, _>(|row| self.fit_bytes(text(row).as_bytes())),
+            SqlType::Super => Err(mismatch(self.source.data_type(), self.target)),
             SqlType::Date => self.each::<Date32Type>(|row| datetime::parse_date(text(row))),
             SqlType::Time | SqlType::TimeTz => self
                 .each::<Time64MicrosecondType>(|row| datetime::parse_time(text(row), self.target == SqlType::TimeTz)),
