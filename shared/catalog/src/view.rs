@@ -1,5 +1,7 @@
 //! What CREATE VIEW says about a view.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -16,6 +18,9 @@ pub struct View {
     pub column_names: Vec<String>,
     /// `None` for a late-binding view, whose names are looked up whenever it is read.
     pub binding: Option<Binding>,
+    /// The settings that decided how its text was read, where they did not have their defaults.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
 }
 
 /// What a bound view's query meant when the view was made.

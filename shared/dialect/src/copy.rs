@@ -42,6 +42,8 @@ pub struct Options {
     pub round_decimals: bool,
     pub date_format: Option<String>,
     pub time_format: Option<String>,
+    /// The session's.
+    pub style: crate::Style,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

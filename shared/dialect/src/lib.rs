@@ -17,6 +17,7 @@ mod aggregates;
 mod bind;
 pub mod copy;
 mod definition;
+mod environment;
 mod error;
 mod functions;
 mod grammar;
@@ -32,11 +33,12 @@ mod values;
 
 pub use aggregates::Aggregate;
 pub use bind::change::{PlannedChange, Target, plan_change};
-pub use bind::insert::{Filling, default_expression, filling, plan_insert, plan_rewrite};
+pub use bind::insert::{Filling, default_expression, filling, plan_insert, plan_rewrite, settle_default};
 pub use bind::version::point_of;
 pub use bind::view::{ViewQuery, ViewShape, in_view, view_columns, view_shape};
 pub use bind::{Named, Planned, Relation, Relations, plan_query};
 pub use definition::{add_column, check_column, check_type_change, is_stored_alike, key_columns};
+pub use environment::{Assignment, Environment, no_such_setting};
 pub use error::{IntoDataFusion, IntoSql};
 pub use functions::Arithmetic;
 pub use functions::keys::trimmed_operand;
@@ -50,14 +52,16 @@ pub use grammar::prepare::Prepared;
 pub use grammar::user::{UserOption, Users};
 pub use grammar::view::{CreateView, parse_view, replace_tables};
 pub use grammar::{
-    Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, split_script,
+    Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, parse_as, split_script,
 };
 pub use limits::{MAX_TABLE_KEYS, MAX_VIEW_DEPTH};
-pub use names::{DATABASE, MAX_NAME_BYTES, TableName};
+pub use names::{DATABASE, MAX_NAME_BYTES, NameCase, TableName};
 pub use parameters::{Parameter, Unbound, with_named_parameters, with_parameters};
 pub use quoting::{in_quotes, quote_name, quote_text};
-pub use session::{TransactionStart, configure, session_builder};
+pub use session::{configure, session_builder};
 pub use types::{ResultColumn, arrow_type, size_of_rows, table_schema};
 pub use values::calendar;
-pub use values::convert::{BadValue, Cast, assign};
+pub use values::convert::{BadValue, Cast, assign, assign_in};
 pub use values::print::to_text;
+pub use values::style::{DateStyle, Style};
+pub use values::zone::Zone;

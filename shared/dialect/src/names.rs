@@ -1,5 +1,6 @@
 //! Identifiers, folded as Redshift folds them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, TableVersion};
@@ -13,6 +14,28 @@ use crate::error::syntax;
 /// The name of the one database.
 pub const DATABASE: &str = "dev";
 pub const MAX_NAME_BYTES: usize = 127;
+
+/// The quote that the tokenizer gives to a name whose capitals are to be kept. Users cannot write it.
+pub(crate) const KEEPS_CASE: char = '`';
+
+/// What becomes of capitals in a quoted name.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum NameCase {
+    Folded,
+    Kept,
+}
+
+impl NameCase {
+    /// As a session's or a view's settings say. Those that have their defaults may be missing.
+    pub fn of(settings: &BTreeMap<String, String>) -> Self {
+        let is = |name, value| settings.get(name).is_some_and(|set| set == value);
+        if is("enable_case_sensitive_identifier", "on") || is("downcase_delimited_identifier", "off") {
+            Self::Kept
+        } else {
+            Self::Folded
+        }
+    }
+}
 
 /// A table's name as the statement gave it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -86,9 +109,10 @@ pub(crate) fn check_database(name: &str) -> Result<()> {
     Err(Error::new(SqlState::INVALID_CATALOG_NAME, message))
 }
 
-/// ASCII letters go to lower case, quoted or not, and long names are cut.
+/// ASCII letters go to lower case, unless the tokenizer has marked the name, and long names are cut.
 pub(crate) fn fold(ident: &Ident) -> String {
-    ident.value[..ident.value.floor_char_boundary(MAX_NAME_BYTES)].to_ascii_lowercase()
+    let name = &ident.value[..ident.value.floor_char_boundary(MAX_NAME_BYTES)];
+    if ident.quote_style == Some(KEEPS_CASE) { name.to_owned() } else { name.to_ascii_lowercase() }
 }
 
 pub(crate) fn parts(name: &ObjectName) -> Vec<String> {

@@ -5,9 +5,6 @@ use datafusion::execution::SessionStateBuilder;
 
 use crate::{aggregates, functions};
 
-/// Inside a transaction block, the session extension that gives SYSDATE and CURRENT_DATE their time.
-pub struct TransactionStart(pub chrono::DateTime<chrono::Utc>);
-
 /// A session that has every function a plan can hold, under the names by which encoded plans find them.
 pub fn session_builder() -> SessionStateBuilder {
     SessionStateBuilder::new()

@@ -119,7 +119,7 @@ impl Attempts {
             }
             let statement = match statement {
                 Some(statement) => statement,
-                None => statement.insert(mayfly_dialect::parse(&self.request.sql)?),
+                None => statement.insert(self.session.parse(&self.request.sql)?),
             };
             self.begin(warehouse, statement, sink).await
         };
@@ -182,7 +182,7 @@ impl Attempts {
             }
             Action::Rows { tag, columns, rows } => {
                 if !rows.is_empty() {
-                    sink.rows(Rows::from_text(&columns, &rows)?).await?;
+                    sink.rows(Rows::from_text(&columns, &rows, engine.printing)?).await?;
                 }
                 return Ok(Reached::End(pending, summary(tag, columns)));
             }
@@ -227,6 +227,7 @@ impl Attempts {
         let cursor = self.cursor.as_deref();
         let mut context = Context { warehouse, session: &mut session, engine, transaction: &mut transaction, cursor };
         let action = statements::prepare(statement, &mut context).await?;
+        context.apply_set_config(statement)?;
         Ok((action, Pending { session, changes: transaction.into_changes(), ending: Ending::Statement }))
     }
 

@@ -20,7 +20,7 @@ impl Warehouse {
         match (control, session.transaction()) {
             (Control::Begin { .. } | Control::Set { .. }, Some(TransactionStatus::Failed)) => Err(in_failed_block()),
             (Control::Begin { read_only }, None) => {
-                session.begin(request.id.clone(), read_only == Some(true));
+                session.begin(request.id.clone(), read_only.unwrap_or(session.check_writable().is_err()));
                 Ok("BEGIN".into())
             }
             (Control::Begin { read_only } | Control::Set { read_only }, _) => {
@@ -44,7 +44,8 @@ impl Warehouse {
 
     /// Whatever happens, the block is over: cancelled or failed, it is rolled back.
     async fn commit_block(&self, session: &mut Session, request: &Request) -> Result<String> {
-        let mut committed = Session { block: None, ..session.clone() };
+        let mut committed = session.clone();
+        committed.end_block();
         committed.cursors.retain(|_, cursor| cursor.hold);
         let mut tag = "COMMIT".to_owned();
         if let Some(block) = session.roll_back() {
@@ -105,8 +106,8 @@ impl Session {
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
-        if self.block.as_ref().is_some_and(|block| block.read_only) {
-            let message = "the transaction is read-only; begin one without READ ONLY";
+        if self.block.as_ref().map_or_else(|| self.is_on("default_transaction_read_only"), |block| block.read_only) {
+            let message = "the transaction is read-only; begin one with READ WRITE";
             return Err(Error::new(SqlState::READ_ONLY_SQL_TRANSACTION, message));
         }
         Ok(())

@@ -21,7 +21,7 @@ use mayfly_dialect::{IntoSql, ResultColumn};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{RowSink, Rows, Session, Warehouse};
+use crate::{RowSink, Rows, Session, Style, Warehouse};
 
 const PAGE_BYTES: usize = 4 << 20;
 /// Small, so that wide rows do not take a page far past its size.
@@ -59,6 +59,7 @@ impl OpenCursor {
     async fn fetch(
         &mut self,
         warehouse: &Warehouse,
+        style: Style,
         mut count: u64,
         mut sink: Option<&mut dyn RowSink>,
     ) -> Result<u64> {
@@ -82,7 +83,7 @@ impl OpenCursor {
             let rows = (count - fetched).min((page.rows - self.offset).min(SENT_AT_ONCE) as u64) as usize;
             if let Some(sink) = &mut sink {
                 let batch = page.read(warehouse).await?.slice(self.offset, rows);
-                sink.rows(Rows { columns: self.columns.clone(), batch }).await?;
+                sink.rows(Rows { columns: self.columns.clone(), batch, style }).await?;
             }
             self.offset += rows;
             fetched += rows as u64;
@@ -106,8 +107,9 @@ impl Session {
         count: u64,
         sink: Option<&mut dyn RowSink>,
     ) -> Result<u64> {
+        let style = self.style();
         let cursor = self.cursors.get_mut(name).ok_or_else(|| Error::internal("the cursor has gone"))?;
-        cursor.fetch(warehouse, count, sink).await
+        cursor.fetch(warehouse, style, count, sink).await
     }
 
     pub(crate) fn cursor_folders(&self) -> Vec<String> {

@@ -35,10 +35,10 @@ impl Warehouse {
     ) -> Result<Description> {
         let (unbound, sql) = Unbound::new(sql, types)?;
         // COPY, SET and the like take a parameter where they take a string, and their grammar wants to see one.
-        let statement = mayfly_dialect::parse(&sql).or_else(|error| {
+        let statement = session.parse(&sql).or_else(|error| {
             let text = mayfly_dialect::Parameter { sql_type: None, text: Some(String::new()) };
             let filled = mayfly_dialect::with_parameters(&sql, &vec![text; unbound.types().len()])?;
-            mayfly_dialect::parse(&filled).ok().filter(|statement| !has_shape(statement)).ok_or(error)
+            session.parse(&filled).ok().filter(|statement| !has_shape(statement)).ok_or(error)
         })?;
         if session.transaction() == Some(TransactionStatus::Failed) && !matches!(statement, Statement::Control(_)) {
             return Err(in_failed_block());

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::bill::{Function, Usage};
 use crate::merge::scratch_folder;
-use crate::{Request, RowSink, Session, Step, Summary, Warehouse};
+use crate::{Request, RowSink, Session, Step, Summary, Warehouse, timeout};
 
 /// The estimate of cost supposes a function with as many cores as this machine, and Lambda gives one for this much.
 const MEMORY_MB_PER_CORE: u64 = 1769;
@@ -29,7 +29,9 @@ impl Warehouse {
         let warehouse = Self { progress: progress.clone(), ..self.metered() };
         let request = Request { id: Uuid::now_v7().simple().to_string(), base: None, sql: sql.to_owned() };
         let cursors = session.cursor_folders();
-        let outcome = AssertUnwindSafe(warehouse.run_to_end(session, &request, sink)).catch_unwind().await;
+        let running =
+            timeout::within(session.statement_timeout(), progress, warehouse.run_to_end(session, &request, sink));
+        let outcome = AssertUnwindSafe(running).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the statement crashed")));
         // A failed transaction will commit nothing, so nobody need wait for its end.
         if let Some(block) = session.block.as_ref().filter(|block| block.has_locks && outcome.is_err()) {

@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::prelude::SessionConfig;
 use mayfly_catalog::{Error, Result, SqlState};
-use mayfly_dialect::IntoSql;
+use mayfly_dialect::{Environment, IntoSql, Style};
 use mayfly_stages::RepartitionUnsharedJoins;
 use mayfly_storage::{FuseScans, FusedScans, ScanCounts, SketchCache};
 
@@ -99,28 +99,30 @@ pub(crate) enum Layout {
 
 pub(crate) struct Engine {
     pub state: SessionState,
+    pub environment: Arc<Environment>,
+    /// For the rows that go to the client.
+    pub printing: Style,
     counts: Arc<ScanCounts>,
 }
 
 impl Engine {
     pub fn new(warehouse: &Warehouse, session: &Session, layout: Layout) -> Self {
         let counts = Arc::new(ScanCounts::default());
-        let mut config = configure(&warehouse.machine, layout)
+        let environment = Arc::new(session.environment());
+        let config = configure(&warehouse.machine, layout)
             .with_extension(Arc::new(warehouse.store().clone()))
             .with_extension(Arc::new(warehouse.progress.clone()))
             .with_extension(warehouse.machine.fused_scans.clone())
             .with_extension(warehouse.machine.sketches.clone())
+            .with_extension(environment.clone())
             .with_extension(counts.clone());
-        if let Some(block) = &session.block {
-            config.set_extension(Arc::new(mayfly_dialect::TransactionStart(block.began)));
-        }
         let mut state = mayfly_dialect::session_builder()
             .with_config(config)
             .with_runtime_env(warehouse.machine.runtime.clone())
             .with_physical_optimizer_rules(physical_rules(session, layout))
             .build();
         state.mark_start_execution();
-        Self { state, counts }
+        Self { state, environment, printing: session.style(), counts }
     }
 
     /// What has been scanned through this engine.

@@ -68,6 +68,7 @@ impl Session {
         check_superuser(user)?;
         let mut session = Self { user: user.name.clone(), user_id: user.id, ..Self::default() };
         user.settings.iter().try_for_each(|(name, value)| session.set(name, value))?;
+        session.keep_as_defaults();
         Ok(session)
     }
 

@@ -164,7 +164,7 @@ impl Destination {
                     while let Some(batch) = batches.try_next().await.sql()? {
                         if batch.num_rows() > 0 {
                             count += batch.num_rows() as u64;
-                            sink.rows(Rows { columns: shared.clone(), batch }).await?;
+                            sink.rows(Rows { columns: shared.clone(), batch, style: engine.printing }).await?;
                         }
                     }
                     Ok(())

@@ -35,7 +35,7 @@ impl Warehouse {
     /// Until the statement is done, here or in [`Self::merge`], `session` is what it would be if the statement failed.
     /// So it is right however the statement is cut short.
     pub async fn plan(&self, session: &mut Session, request: &Request, sink: &mut dyn RowSink) -> Result<Step> {
-        let statement = mayfly_dialect::parse(&request.sql).inspect_err(|_| session.fail())?;
+        let statement = session.parse(&request.sql).inspect_err(|_| session.fail())?;
         if let Statement::Control(control) = statement {
             let tag = self.control(session, request, control).await?;
             return Ok(Step::Done(Summary { tag, columns: Vec::new(), stats: Stats::one_task() }));

@@ -83,7 +83,7 @@ impl<'a> Resolver<'a> {
     }
 
     async fn load_view(&mut self, view: &Arc<View>) -> Result<(Named, usize)> {
-        let query = parse_view(&view.sql)?;
+        let query = parse_view(view)?;
         let (mut relations, mut depth) = (Relations::new(), 0);
         self.path.push(view.id);
         for name in query.tables() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use async_trait::async_trait;
 use mayfly_catalog::{Result, SqlType};
-use mayfly_dialect::{IntoSql, ResultColumn};
+use mayfly_dialect::{IntoSql, ResultColumn, Style};
 use serde::{Deserialize, Serialize};
 
 /// Takes a statement's rows as they are made. The statement may still fail after some have arrived.
@@ -20,6 +20,7 @@ pub trait RowSink: Send {
 pub struct Rows {
     pub(crate) columns: Arc<[ResultColumn]>,
     pub(crate) batch: RecordBatch,
+    pub(crate) style: Style,
 }
 
 /// Notes whether any rows have gone out, after which a statement cannot be run again.
@@ -38,7 +39,7 @@ impl RowSink for Watched<'_> {
 
 impl Rows {
     /// Text is taken as it is, and other cells are read as their columns' types.
-    pub(crate) fn from_text(columns: &[ResultColumn], rows: &[Vec<Option<String>>]) -> Result<Self> {
+    pub(crate) fn from_text(columns: &[ResultColumn], rows: &[Vec<Option<String>>], style: Style) -> Result<Self> {
         let array = |at: usize| {
             let column = &columns[at];
             let text: ArrayRef = Arc::new(rows.iter().map(|row| row[at].as_deref()).collect::<StringViewArray>());
@@ -49,7 +50,7 @@ impl Rows {
             Ok((&column.name, values))
         };
         let arrays: Vec<(_, ArrayRef)> = (0..columns.len()).map(array).collect::<Result<_>>()?;
-        Ok(Self { columns: columns.into(), batch: RecordBatch::try_from_iter(arrays).sql()? })
+        Ok(Self { columns: columns.into(), batch: RecordBatch::try_from_iter(arrays).sql()?, style })
     }
 
     pub fn columns(&self) -> &[ResultColumn] {
@@ -64,13 +65,11 @@ impl Rows {
         self.len() == 0
     }
 
-    /// Row by row, each cell as Postgres prints it.
+    /// Row by row, each cell as Postgres prints it with the session's settings.
     pub fn text(&self) -> Result<Vec<Vec<Option<String>>>> {
         let mut rows: Vec<Vec<_>> = (0..self.len()).map(|_| Vec::with_capacity(self.columns.len())).collect();
         for (array, column) in self.batch.columns().iter().zip(self.columns.iter()) {
-            rows.iter_mut()
-                .zip(mayfly_dialect::to_text(array, column.sql_type)?)
-                .for_each(|(row, cell)| row.push(cell));
+            rows.iter_mut().zip(self.style.to_text(array, column.sql_type)?).for_each(|(row, cell)| row.push(cell));
         }
         Ok(rows)
     }

@@ -21,6 +21,11 @@ pub struct Session {
     pub(crate) result_cache: bool,
     /// The schemas in which a table's bare name is looked up.
     pub(crate) search_path: Vec<String>,
+    /// The other settings that have been given a value, as SHOW gives it.
+    pub(crate) settings: BTreeMap<String, String>,
+    pub(crate) variables: BTreeMap<String, Option<String>>,
+    /// What RESET goes back to, where the login has changed that.
+    pub(crate) defaults: BTreeMap<String, String>,
     pub(crate) temporary: Temporary,
     pub(crate) user: String,
     pub(crate) user_id: u32,
@@ -48,6 +53,9 @@ pub(crate) struct Block {
     pub has_locks: bool,
     /// `None` until a statement has used a table, which is when the snapshot is taken.
     pub changes: Option<Changes>,
+    /// What SET LOCAL has hidden, and COMMIT goes back to.
+    #[serde(default)]
+    pub overridden: BTreeMap<String, Option<String>>,
     /// What ROLLBACK goes back to.
     pub before: Box<Session>,
 }
@@ -61,6 +69,9 @@ impl Default for Session {
             fused_scan: true,
             result_cache: true,
             search_path: vec!["$user".into(), "public".into()],
+            settings: BTreeMap::new(),
+            variables: BTreeMap::new(),
+            defaults: BTreeMap::new(),
             temporary: Temporary::default(),
             user: ADMIN.into(),
             user_id: ADMIN_ID,
@@ -95,16 +106,20 @@ impl Session {
         Self { block: self.block.clone().map(|block| Block { changes, ..block }), ..self.clone() }
     }
 
-    pub(crate) fn reset_settings(&mut self) {
-        let Self { temporary, block, user, user_id, prepared, cursors, .. } = std::mem::take(self);
-        *self = Self { temporary, block, user, user_id, prepared, cursors, ..Self::default() };
-    }
-
     /// Opens a block, in place of any that has just been committed.
     pub(crate) fn begin(&mut self, id: String, read_only: bool) {
-        self.block = None;
+        self.end_block();
         let (before, status) = (Box::new(self.clone()), TransactionStatus::Open);
-        self.block = Some(Block { id, began: Utc::now(), read_only, status, has_locks: false, changes: None, before });
+        self.block = Some(Block {
+            id,
+            began: Utc::now(),
+            read_only,
+            status,
+            has_locks: false,
+            changes: None,
+            overridden: BTreeMap::new(),
+            before,
+        });
     }
 
     /// Undoes the block's settings and temporary objects, and returns it.

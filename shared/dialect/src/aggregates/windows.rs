@@ -82,7 +82,7 @@ fn nth(mut call: Call) -> Result<Typed> {
 fn ratio_to_report(mut call: Call) -> Result<Typed> {
     let total = Call { name: "sum", ..call.clone() }.bind()?.coerce(Double)?;
     let [value] = call.arguments()?;
-    let divisor = crate::functions::call("nullif", vec![total, Typed::integer(0)], 0)?;
+    let divisor = crate::functions::call("nullif", vec![total, Typed::integer(0)], &Default::default())?;
     arithmetic(value.coerce(Double)?, Arithmetic::Divide, divisor)
 }
 

@@ -83,10 +83,7 @@ impl Binder<'_> {
             {
                 Ok(Typed::text(fold(part)))
             }
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => {
-                let value = self.expr(expr, scope)?;
-                Ok(self.relative_to_now(value, takes_part))
-            }
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => self.expr(expr, scope),
             FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if function == "count" => Ok(Typed::integer(1)),
             other => Err(Error::unsupported(format!("{} as an argument of {function}", excerpt(&other.to_string())))),
         }

@@ -177,8 +177,7 @@ impl Binder<'_> {
     fn binary(&self, left: Typed, op: &BinaryOperator, right: Typed) -> Result<Typed> {
         use BinaryOperator::*;
         if let Some(op) = comparison(op) {
-            let right = self.relative_to_now(right, left.sql_type.is_instant());
-            return compare(self.relative_to_now(left, right.sql_type.is_instant()), op, right).map(Typed::boolean);
+            return compare(left, op, right).map(Typed::boolean);
         }
         match op {
             Plus => arithmetic(left, Arithmetic::Add, right),
@@ -316,8 +315,7 @@ impl Binder<'_> {
         let (name, args) = match syntax {
             Syntax::Extract { field, expr, .. } => {
                 let part = if let DateTimeField::Custom(name) = field { fold(name) } else { field.to_string() };
-                let value = self.expr(expr, scope)?;
-                ("extract", vec![Typed::text(part), self.relative_to_now(value, true)])
+                ("extract", vec![Typed::text(part), self.expr(expr, scope)?])
             }
             Syntax::Ceil { expr, field } if *field == WHOLE => ("ceil", vec![self.expr(expr, scope)?]),
             Syntax::Floor { expr, field } if *field == WHOLE => ("floor", vec![self.expr(expr, scope)?]),

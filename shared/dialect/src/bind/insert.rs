@@ -20,8 +20,8 @@ use crate::functions::REQUIRED;
 use crate::grammar::parse_expression;
 use crate::names::fold;
 use crate::rules::Typed;
-use crate::types::Family;
-use crate::{IntoSql, Query, to_text};
+use crate::rules::ambient::Ambient;
+use crate::{IntoSql, Query, Style, quote_text, to_text};
 
 /// What a column holds in the rows that are given no value for it.
 #[derive(Debug, PartialEq)]
@@ -101,6 +101,32 @@ pub fn filling(column: &Column, state: &SessionState) -> Result<Filling> {
     Ok(Filling::Constant(to_text(&evaluate(default)?.to_array().sql()?, unpadded)?.pop().flatten()))
 }
 
+/// A stored DEFAULT is read in UTC with the month first. This respells a new one that means something else so read.
+pub fn settle_default(column: &mut Column, state: &SessionState) -> Result<()> {
+    let Some(sql) = &column.default else { return Ok(()) };
+    let relations = Relations::new();
+    let mut binder = Binder::new(&relations, Some(state));
+    // Any fault is left for the checks of the column.
+    let Ok(meant) = binder.default_as_written(column) else { return Ok(()) };
+    if binder.default_of(column).is_ok_and(|stored| stored.expr == meant.expr) {
+        return Ok(());
+    }
+    let mut syntax = &parse_expression(sql)?;
+    while let ast::Expr::Cast { expr, .. } | ast::Expr::Nested(expr) = syntax {
+        syntax = expr;
+    }
+    if !matches!(syntax, ast::Expr::Value(_) | ast::Expr::TypedString(_)) {
+        let message = format!(
+            "the DEFAULT of column \"{}\" depends on timezone or datestyle; write its dates year first, with an offset",
+            column.name
+        );
+        return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
+    }
+    let text = to_text(&evaluate(meant.expr)?.to_array().sql()?, column.sql_type)?.pop().flatten();
+    column.default = text.as_deref().map(quote_text);
+    Ok(())
+}
+
 /// Checks that a DEFAULT reads nothing and gives a value that fits.
 pub(crate) fn check_default(column: &Column) -> Result<()> {
     evaluate(Binder::new(&Relations::new(), None).default_of(column)?.expr).map(drop)
@@ -108,6 +134,11 @@ pub(crate) fn check_default(column: &Column) -> Result<()> {
 
 impl Binder<'_> {
     pub(super) fn default_of(&mut self, column: &Column) -> Result<Typed> {
+        let _plain = Ambient::reading_literals(Style::PLAIN);
+        self.default_as_written(column)
+    }
+
+    fn default_as_written(&mut self, column: &Column) -> Result<Typed> {
         let Some(sql) = &column.default else { return Ok(Typed::null(column.sql_type)) };
         let value = self.plain_expr(&parse_expression(sql)?, &Scope::default(), "DEFAULT")?;
         super::refuse(&[(subquery::is_in(&value.expr), "a subquery in a DEFAULT")])?;
@@ -137,7 +168,7 @@ impl Binder<'_> {
             let message = format!("cannot set identity column \"{name}\" to a value; leave it out, or give it DEFAULT");
             return Err(Error::new(SqlState::GENERATED_ALWAYS, message));
         }
-        let value = self.relative_to_now(value, sql_type.is_instant()).assign(name, *sql_type)?;
+        let value = value.assign(name, *sql_type)?;
         Ok(if column.identity.is_some() { REQUIRED.apply([value, Typed::text(name)], *sql_type) } else { value })
     }
 }

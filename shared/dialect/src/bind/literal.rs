@@ -10,26 +10,13 @@ use crate::grammar::type_names::cast_type;
 use crate::parameters::no_such_parameter;
 use crate::rules::{Origin, Typed};
 use crate::types::Family;
-use crate::values::calendar::{DAY, Part};
+use crate::values::calendar::Part;
 use crate::values::interval;
 
 impl Binder<'_> {
     pub(super) fn cast(&self, value: Typed, name: &DataType, or_null: bool) -> Result<Typed> {
         let target = cast_type(name, value.sql_type.text_bytes())?;
-        self.relative_to_now(value, target.is_instant()).cast(target, or_null)
-    }
-
-    /// Where a date is wanted, `'now'`, `'today'`, `'tomorrow'` and `'yesterday'` stand for timestamps.
-    pub(super) fn relative_to_now(&self, value: Typed, wants_date: bool) -> Typed {
-        let today = self.now - self.now % DAY;
-        let word = value.constant_text().filter(|_| wants_date && value.origin == Origin::Quoted).unwrap_or_default();
-        let moments = [("now", self.now), ("today", today), ("tomorrow", today + DAY), ("yesterday", today - DAY)];
-        match moments.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(word)) {
-            Some((_, micros)) => {
-                Typed::literal(ScalarValue::TimestampMicrosecond(Some(micros), None), SqlType::Timestamp)
-            }
-            None => value,
-        }
+        value.cast(target, or_null)
     }
 }
 

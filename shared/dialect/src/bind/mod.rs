@@ -41,8 +41,9 @@ use view::ViewQuery;
 use crate::functions::keys::{FENCE, OPAQUE};
 use crate::limits::{MAX_PLAN_DEPTH, too_complex};
 use crate::rules::Typed;
+use crate::rules::ambient::{Ambient, Lent};
 use crate::rules::shields::separate_lists;
-use crate::{IntoSql, Query, ResultColumn, TableName, Unbound};
+use crate::{Environment, IntoSql, Query, ResultColumn, TableName, Unbound};
 
 /// What the names in a query stand for.
 pub type Relations = HashMap<TableName, Named>;
@@ -87,9 +88,8 @@ struct Binder<'a> {
     views: HashMap<*const ViewQuery, (Rows, cost::Spent)>,
     watched: Option<view::Watched>,
     unbound: Option<Arc<Unbound>>,
-    /// When the transaction began, and when the statement did, in microseconds.
-    now: i64,
-    statement_now: i64,
+    environment: Arc<Environment>,
+    _ambient: Lent,
     /// The WITH queries in scope, innermost last.
     with_queries: Vec<query::WithQuery>,
     /// How often each name has been given out.
@@ -138,10 +138,9 @@ impl Rows {
 
 impl<'a> Binder<'a> {
     fn new(relations: &'a Relations, state: Option<&SessionState>) -> Self {
-        let start = state.and_then(|state| state.execution_props().query_execution_start_time);
-        let statement_now = start.unwrap_or_else(chrono::Utc::now).timestamp_micros();
-        let block = state.and_then(|state| state.config().get_extension::<crate::TransactionStart>());
-        let now = block.map_or(statement_now, |began| began.0.timestamp_micros());
+        let environment = state.map(Environment::of).unwrap_or_default();
+        let (now, style) = (environment.transaction_start.timestamp_micros(), environment.style);
+        let _ambient = Ambient { now, style, literals: style }.lend();
         let (within, views, watched, with_queries, names, cost) = Default::default();
         Self {
             unbound: Unbound::of(state),
@@ -149,8 +148,8 @@ impl<'a> Binder<'a> {
             within,
             views,
             watched,
-            now,
-            statement_now,
+            environment,
+            _ambient,
             with_queries,
             names,
             cost,
@@ -218,7 +217,7 @@ impl<'a> Binder<'a> {
     }
 
     fn function(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
-        crate::functions::call(name, args, if name == "getdate" { self.statement_now } else { self.now })
+        crate::functions::call(name, args, &self.environment)
     }
 }
 

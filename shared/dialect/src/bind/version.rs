@@ -20,7 +20,7 @@ pub fn point_of(version: &Version, state: &SessionState) -> Result<Point> {
     let mut binder = Binder::new(&relations, Some(state));
     let time = binder.plain_expr(written, &Scope::default(), "AS OF")?;
     refuse(&[(subquery::is_in(&time.expr), "a subquery in AS OF")])?;
-    let micros = match evaluate(binder.relative_to_now(time, true).cast(SqlType::TimestampTz, false)?.expr)? {
+    let micros = match evaluate(time.cast(SqlType::TimestampTz, false)?.expr)? {
         ScalarValue::TimestampMicrosecond(micros, _) => micros,
         _ => None,
     };

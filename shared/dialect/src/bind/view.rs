@@ -4,7 +4,7 @@
 //! So its text keeps its meaning through renames and added columns.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ use super::{Binder, Named, Relations, Rows};
 use crate::definition::check_names;
 use crate::error::syntax;
 use crate::rules::Typed;
-use crate::{Query, TableName};
+use crate::rules::ambient::Ambient;
+use crate::{Query, Style, TableName};
 
 /// A view with everything that it reads.
 pub struct ViewQuery {
@@ -35,9 +36,15 @@ pub struct ViewShape {
 /// For each relation of a new view, its columns and whether the query has used them.
 pub(super) type Watched = HashMap<TableName, Vec<(SeenColumn, Rc<Cell<bool>>)>>;
 
-/// Checks the query of a new view, whose first columns are to have `names`.
-pub fn view_shape(query: &Query, names: &[String], relations: &Relations) -> Result<ViewShape> {
+/// Checks the query of a new view, whose first columns are to have `names`, and which will keep `settings`.
+pub fn view_shape(
+    query: &Query,
+    names: &[String],
+    settings: &BTreeMap<String, String>,
+    relations: &Relations,
+) -> Result<ViewShape> {
     let mut binder = Binder { watched: Some(Watched::new()), ..Binder::new(relations, None) };
+    let _literals = Ambient::reading_literals(Style::of(settings, Ambient::current().now));
     let columns = columns_of(&binder.view_rows(query, names)?);
     let seen = binder.watched.into_iter().flatten().map(|(name, columns)| {
         (name, columns.into_iter().map(|(column, used)| SeenColumn { used: used.get(), ..column }).collect())
@@ -107,6 +114,10 @@ impl<'a> Binder<'a> {
             let relations = std::mem::replace(&mut self.relations, &view.relations);
             let (within, with_queries) = (self.within.replace(&view.view), std::mem::take(&mut self.with_queries));
             let before = self.cost.spent;
+            // A late-binding view is read as if its text stood in the statement, if there is one.
+            let is_late = view.view.binding.is_none() && !self.environment.settings.is_empty();
+            let own = Style::of(&view.view.settings, Ambient::current().now);
+            let _literals = Ambient::reading_literals(if is_late { self.environment.style } else { own });
             let rows = self.view_rows(&view.query, &view.view.column_names);
             // It costs nothing until it is used.
             let cost = std::mem::replace(&mut self.cost.spent, before).since(before);

@@ -6,9 +6,9 @@ use mayfly_catalog::{Error, Result};
 
 use super::Function;
 use super::kernel::{Args, Kernel};
-use crate::Cast;
 use crate::types::type_named;
 use crate::values::convert::convert;
+use crate::{Cast, Style};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::hidden(Cast::Rounding.function()),
@@ -18,7 +18,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 impl Cast {
-    /// Recognises a checked cast. Its arguments are the value and a literal that names the SQL type.
+    /// Recognises a checked cast. Its arguments are the value and a literal that names the SQL type. A third
+    /// gives the session's [`Style`], where that matters.
     ///
     /// Conversions that are exact and cannot fail are DataFusion's own casts instead: an integer or a decimal to a
     /// wider one, and an integer or a REAL to DOUBLE PRECISION.
@@ -39,5 +40,14 @@ impl Cast {
 
 fn run(args: &Args, cast: Cast) -> Result<ArrayRef> {
     let target = type_named(args.text(1)(0)).ok_or_else(|| Error::internal("a cast names no type"))?;
-    convert(&args.column(0)?, target, cast).map_err(|bad| bad.error)
+    convert(&args.column(0)?, target, cast, &style(args, 2)?).map_err(|bad| bad.error)
+}
+
+/// Reads the argument that [`Typed::style`](crate::rules::Typed::style) made, if there is one.
+pub(super) fn style(args: &Args, index: usize) -> Result<Style> {
+    if index < args.arrays.len() {
+        args.text(index)(0).to_owned().try_into().map_err(Error::internal)
+    } else {
+        Ok(Style::PLAIN)
+    }
 }

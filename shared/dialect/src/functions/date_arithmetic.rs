@@ -3,7 +3,6 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::*;
 use chrono::Datelike;
-use datafusion::common::ScalarValue;
 use mayfly_catalog::SqlType::{self, *};
 use mayfly_catalog::{Error, Result, SqlState};
 
@@ -13,9 +12,9 @@ use super::{Call, Function, invalid_argument};
 use crate::error::excerpt;
 use crate::rules::Typed;
 use crate::types::TEXT;
-use crate::values::calendar::{DAY, SECOND, Zone, add_months, checked_date, checked_timestamp, civil};
-use crate::values::datetime::parse_offset;
+use crate::values::calendar::{DAY, SECOND, add_months, checked_date, checked_timestamp, civil};
 use crate::values::interval;
+use crate::values::zone::Zone;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::rewrite(&["getdate"], |call| present(call, SECOND, Timestamp)),
@@ -130,8 +129,9 @@ fn in_range<T>(value: Option<T>) -> Result<T> {
 
 /// The statement's start is a constant, so that every task sees the same.
 fn present(call: Call, resolution: i64, sql_type: SqlType) -> Result<Typed> {
-    let now = ScalarValue::TimestampMicrosecond(Some(call.now - call.now % resolution), None);
-    call.exactly().and_then(|[]| Typed::literal(now, Timestamp).coerce(sql_type))
+    let start =
+        if call.name == "getdate" { call.environment.statement_start } else { call.environment.transaction_start };
+    call.exactly().and_then(|[]| Typed::instant(start.timestamp_micros() / resolution * resolution).coerce(sql_type))
 }
 
 /// Unlike DATEADD, this keeps the last day of a month the last.
@@ -162,7 +162,7 @@ fn bind_convert_timezone(mut call: Call) -> Result<Typed> {
 
 /// AT TIME ZONE gives the local time of an instant, or the instant of a local time.
 fn at_time_zone(call: Call) -> Result<Typed> {
-    let (now, error) = (call.now, call.mismatch());
+    let (now, error) = (call.environment, call.mismatch());
     let [zone, value] = call.exactly()?;
     match value.sql_type {
         Timestamp => super::call("convert_timezone", vec![zone, Typed::text("UTC"), value], now)?.coerce(TimestampTz),
@@ -188,8 +188,7 @@ fn convert_timezone(args: &Args) -> Result<ArrayRef> {
 
 /// As in POSIX, the offset in a name such as `UTC+2` counts hours west.
 fn zone(name: &str) -> Result<Zone> {
-    let offset = name.trim_start_matches(|character: char| character.is_ascii_alphabetic()).trim();
-    let zone = Zone::parse(name).or_else(|| parse_offset(offset).ok().map(|west| Zone::Fixed(-west)));
+    let zone = Zone::parse(name);
     zone.ok_or_else(|| {
         invalid_argument(format!("time zone \"{}\" is not known; write it like America/New_York", excerpt(name)))
     })

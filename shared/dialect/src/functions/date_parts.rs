@@ -22,7 +22,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(&["date_part", "pgdate_part", "datepart"], |call| bind_field(call, Double), date_part),
     Function::new(&["extract"], bind_extract, extract),
     Function::rewrite(&["date_part_year"], |call| {
-        let now = call.now;
+        let now = call.environment;
         call.exactly().and_then(|[date]| super::call("extract", vec![Typed::text("year"), date], now))
     }),
 ];

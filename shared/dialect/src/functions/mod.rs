@@ -11,6 +11,7 @@ pub(crate) mod keys;
 pub(crate) mod math;
 pub(crate) mod patterns;
 mod rounding;
+mod settings;
 pub(crate) mod strings;
 
 use std::sync::{Arc, LazyLock};
@@ -24,6 +25,7 @@ pub(crate) use arithmetic::overflow;
 pub(crate) use choices::{ONLY_ROW, REQUIRED, coalesce};
 use kernel::{Kernel, Run};
 
+use crate::Environment;
 use crate::rules::Typed;
 use crate::types::{Family, TEXT};
 
@@ -37,6 +39,7 @@ const FAMILIES: &[&[Function]] = &[
     math::FUNCTIONS,
     patterns::FUNCTIONS,
     rounding::FUNCTIONS,
+    settings::FUNCTIONS,
     strings::FUNCTIONS,
 ];
 
@@ -78,8 +81,7 @@ impl Function {
 pub(crate) struct Call<'a> {
     pub name: &'a str,
     pub args: Vec<Typed>,
-    /// When the statement began, in microseconds.
-    pub now: i64,
+    pub environment: &'a Environment,
     kernel: Option<Kernel>,
 }
 
@@ -131,9 +133,9 @@ impl Call<'_> {
 }
 
 /// Types a call of a scalar function.
-pub(crate) fn call(name: &str, args: Vec<Typed>, now: i64) -> Result<Typed> {
+pub(crate) fn call(name: &str, args: Vec<Typed>, environment: &Environment) -> Result<Typed> {
     match FAMILIES.iter().copied().flatten().find(|function| function.names.contains(&name)) {
-        Some(function) => (function.bind)(Call { name, args, now, kernel: function.kernel }),
+        Some(function) => (function.bind)(Call { name, args, environment, kernel: function.kernel }),
         None => {
             Err(Error::new(SqlState::UNDEFINED_FUNCTION, format!("function {name} does not exist or is not supported")))
         }

@@ -13,6 +13,7 @@ pub(crate) mod prepare;
 mod query;
 mod redshift;
 pub(crate) mod script;
+mod set;
 pub(crate) mod tokens;
 mod transaction;
 pub(crate) mod type_names;
@@ -34,7 +35,7 @@ pub use vacuum::{Vacuum, VacuumMode};
 use words::Words;
 
 use crate::limits::MAX_BRACKETS;
-use crate::{Alter, CreateView, IntoSql, Subject, TableLayout, TableName, copy};
+use crate::{Alter, Assignment, CreateView, IntoSql, NameCase, Subject, TableLayout, TableName, copy};
 
 #[derive(Debug, Clone)]
 pub enum Statement {
@@ -100,11 +101,8 @@ pub enum Statement {
     Prepared(prepare::Prepared),
     Users(user::Users),
     Lock(Vec<TableName>),
-    /// The value is `None` for DEFAULT and RESET; the items of a list are joined by ", ".
-    Set {
-        name: String,
-        value: Option<String>,
-    },
+    /// SET or RESET. The items of a list are joined by ", ".
+    Set(Vec<Assignment>),
     Show {
         name: String,
     },
@@ -142,16 +140,21 @@ const OBJECTS: &[&str] = &[
 
 /// Parses one statement. Those that Mayfly does not have are refused by name.
 pub fn parse(sql: &str) -> Result<Statement> {
-    parse_all(sql, statement)
+    parse_as(sql, NameCase::Folded)
+}
+
+/// The same for a session that may have case-sensitive names.
+pub fn parse_as(sql: &str, case: NameCase) -> Result<Statement> {
+    parse_all(sql, case, statement)
 }
 
 /// Parses a column's stored DEFAULT.
 pub(crate) fn parse_expression(sql: &str) -> Result<ast::Expr> {
-    parse_all(sql, |parser| parser.parse_expr().sql())
+    parse_all(sql, NameCase::Folded, |parser| parser.parse_expr().sql())
 }
 
-fn parse_all<T>(sql: &str, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
-    let mut tokens = tokens::tokenize(sql)?;
+fn parse_all<T>(sql: &str, case: NameCase, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+    let mut tokens = tokens::tokenize(sql, case)?;
     let mut dialect = Redshift::for_tokens(tokens.len());
     dialect.reads_versions = history::mark_versions(&mut tokens);
     // One bracket may cost three levels: an expression, a query and a table.
@@ -208,17 +211,17 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
     } else if parser.eat("UNPUBLISH") {
         parser.require("TABLE").and_then(|()| parser.table_name()).map(Statement::Unpublish)
     } else if parser.eat("SET") {
-        set(parser)
+        set::set(parser)
     } else if parser.eat("RESET") {
         parser.refuse("RESET ", &["SESSION AUTHORIZATION"])?;
-        Ok(Statement::Set { name: setting_name(parser)?, value: None })
+        Ok(Statement::Set(vec![Assignment { name: set::setting_name(parser)?, value: None, local: false }]))
     } else if parser.eat("SHOW") {
         if let Some(kind) = RelationKind::parse(parser) {
             return Ok(Statement::ShowDefinition(kind, parser.table_name()?));
         }
         parser.refuse("SHOW ", OBJECTS)?;
         parser.refuse("SHOW ", &["COLUMNS", "DATABASES", "DATASHARES", "GRANTS", "SCHEMAS", "TABLES"])?;
-        Ok(Statement::Show { name: setting_name(parser)? })
+        Ok(Statement::Show { name: set::setting_name(parser)? })
     } else if parser.eat("ALTER") {
         if let Some(kind) = RelationKind::parse(parser) {
             return alter_table::parse(parser, kind == RelationKind::View);
@@ -295,36 +298,4 @@ fn insert(parser: &mut Parser) -> Result<Statement> {
     let source = if parser.eat("DEFAULT VALUES") { Query::default_values() } else { Query::parse(parser)? };
     parser.refuse("INSERT with ", &["RETURNING", "ON CONFLICT"])?;
     Ok(Statement::Insert { table, columns, source })
-}
-
-fn set(parser: &mut Parser) -> Result<Statement> {
-    parser.refuse("SET ", &["LOCAL", "SESSION AUTHORIZATION", "SESSION CHARACTERISTICS", "ROLE"])?;
-    parser.eat("SESSION");
-    let name = setting_name(parser)?;
-    if !parser.eat("TO") && !parser.consume_token(&Token::Eq) && name != "timezone" {
-        return parser.unexpected("TO or =");
-    }
-    let value = if parser.eat("DEFAULT") { None } else { Some(parser.list(setting_value)?.join(", ")) };
-    Ok(Statement::Set { name, value })
-}
-
-fn setting_name(parser: &mut Parser) -> Result<String> {
-    let mut name = if parser.eat("TIME ZONE") { "timezone".to_string() } else { parser.name()? };
-    while parser.consume_token(&Token::Period) {
-        name.push('.');
-        name.push_str(&parser.name()?);
-    }
-    Ok(name)
-}
-
-fn setting_value(parser: &mut Parser) -> Result<String> {
-    let sign = if parser.consume_token(&Token::Minus) { "-" } else { "" };
-    let value = match &parser.peek_token_ref().token {
-        Token::Number(digits, _) => format!("{sign}{digits}"),
-        Token::SingleQuotedString(text) | Token::Placeholder(text) if sign.is_empty() => text.clone(),
-        Token::Word(_) if sign.is_empty() => return parser.name(),
-        _ => return parser.unexpected("a value"),
-    };
-    parser.advance_token();
-    Ok(value)
 }

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Span;
 use mayfly_catalog::{Error, Result};
 
-use crate::names::fold;
+use crate::names::{fold, parts};
 use crate::{IntoSql, TableName};
 
 /// A SELECT or VALUES whose names are not yet resolved. Cloning it does not copy the tree.
@@ -33,6 +33,26 @@ impl Query {
     /// The stored tables that the query names, each once: no WITH queries and no table functions.
     pub fn tables(&self) -> Vec<TableName> {
         self.tables.clone()
+    }
+
+    /// How many of its items are calls of SET_CONFIG, if it is a SELECT that has exactly one row.
+    pub fn assigning_items(&self) -> usize {
+        let Some(ast::Query { body, limit_clause: None, fetch: None, .. }) = self.tree.as_deref() else { return 0 };
+        let assigns = |item: &&ast::SelectItem| match item {
+            ast::SelectItem::UnnamedExpr(ast::Expr::Function(call))
+            | ast::SelectItem::ExprWithAlias { expr: ast::Expr::Function(call), .. } => {
+                parts(&call.name).last().is_some_and(|name| name == "set_config")
+            }
+            _ => false,
+        };
+        match body.as_ref() {
+            SetExpr::Select(select)
+                if select.from.is_empty() && select.selection.is_none() && select.having.is_none() =>
+            {
+                select.projection.iter().filter(assigns).count()
+            }
+            _ => 0,
+        }
     }
 
     pub(super) fn default_values() -> Self {

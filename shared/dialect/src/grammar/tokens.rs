@@ -10,6 +10,7 @@ use super::redshift::Redshift;
 use crate::IntoSql;
 use crate::error::syntax;
 use crate::limits::{MAX_STATEMENT_BYTES, MAX_STORED_SQL_BYTES, MAX_TOKENS};
+use crate::names::{KEEPS_CASE, NameCase};
 use crate::quoting::{in_quotes, quote_text};
 
 /// These become single operators, because sqlparser lets their right side swallow a following AND.
@@ -19,7 +20,7 @@ pub(crate) const IS_NOT_DISTINCT_FROM: &str = "IS NOT DISTINCT FROM";
 pub(super) const NO_SCHEMA_BINDING: &str = "WITH NO SCHEMA BINDING";
 
 /// The statement's tokens, without blanks and comments. They are known to be within the limits on nesting.
-pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+pub(super) fn tokenize(sql: &str, case: NameCase) -> Result<Vec<TokenWithSpan>> {
     check_length(sql)?;
     let dialect = Redshift::for_tokens(0);
     let raw = Tokenizer::new(&dialect, sql).with_unescape(false).tokenize_with_location();
@@ -45,7 +46,12 @@ pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
             Token::EscapedStringLiteral(text) => next.token = Token::SingleQuotedString(std::mem::take(text)),
             Token::DollarQuotedString(text) => next.token = Token::SingleQuotedString(std::mem::take(&mut text.value)),
             Token::Word(word) if word.value.is_empty() => return Err(syntax("a quoted name cannot be empty")),
-            Token::Word(word) if word.quote_style.is_some() => word.value = word.value.replace("\"\"", "\""),
+            Token::Word(word) if word.quote_style.is_some() => {
+                word.value = word.value.replace("\"\"", "\"");
+                if case == NameCase::Kept && word.value.bytes().any(|byte| byte.is_ascii_uppercase()) {
+                    word.quote_style = Some(KEEPS_CASE);
+                }
+            }
             Token::Word(word) => in_copy |= tokens.is_empty() && word.keyword == Keyword::COPY,
             _ => {}
         }

@@ -31,7 +31,10 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
     } else if opens(&["ROLLBACK", "ABORT"]) {
         parser.refuse("ROLLBACK ", &["AND CHAIN", "PREPARED", "TO SAVEPOINT", "TO"])?;
         Control::Rollback
-    } else if parser.eat("SET TRANSACTION") {
+    } else if ["SET TRANSACTION", "SET LOCAL TRANSACTION", "SET SESSION TRANSACTION"]
+        .iter()
+        .any(|words| parser.eat(words))
+    {
         Control::Set { read_only: modes(parser)? }
     } else if parser.eat("LOCK") {
         return lock(parser).map(Some);
@@ -41,7 +44,7 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
     Ok(Some(Statement::Control(control)))
 }
 
-fn modes(parser: &mut Parser) -> Result<Option<bool>> {
+pub(super) fn modes(parser: &mut Parser) -> Result<Option<bool>> {
     let mut read_only = None;
     loop {
         if parser.eat("ISOLATION LEVEL") {

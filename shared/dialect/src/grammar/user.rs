@@ -104,7 +104,7 @@ fn option(parser: &mut Parser, altering: bool) -> Result<UserOption> {
         Rename(user_name(parser)?)
     } else if altering && (parser.sees("SET") || parser.sees("RESET")) {
         match statement(parser)? {
-            Statement::Set { name, value, .. } => Set(name, value),
+            Statement::Set(all) if all.len() == 1 && !all[0].local => Set(all[0].name.clone(), all[0].value.clone()),
             _ => return Err(Error::unsupported("this form of SET in ALTER USER")),
         }
     } else {

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use mayfly_catalog::{Error, Result};
 
 use super::tokens::is_word;
-use crate::names::fold;
+use crate::names::{KEEPS_CASE, fold};
 use crate::{IntoSql, TableName};
 
 pub(super) trait Words {
@@ -65,7 +65,7 @@ impl Words for Parser<'_> {
 
     fn dotted_names(&mut self) -> Result<Vec<String>> {
         let mark = if self.consume_token(&Token::Sharp) { "#" } else { "" };
-        let mut parts = vec![fold(&Ident::new(format!("{mark}{}", self.name()?)))];
+        let mut parts = vec![fold(&Ident::with_quote(KEEPS_CASE, format!("{mark}{}", self.name()?)))];
         while self.consume_token(&Token::Period) {
             parts.push(self.name()?);
         }

@@ -5,12 +5,15 @@ use datafusion::logical_expr::cast;
 use mayfly_catalog::SqlType::{self, *};
 use mayfly_catalog::{Error, Result, SqlState};
 
+use super::ambient::Ambient;
 use super::{Origin, Typed};
 use crate::error::excerpt;
 use crate::functions::strings;
 use crate::types::{Family, MAX_PRECISION, TEXT};
 use crate::values::convert::convert;
+use crate::values::datetime::parse_local_time;
 use crate::values::number::{exact_size, parse_decimal, parse_float};
+use crate::values::zone::offset_text;
 use crate::{Cast, IntoSql, arrow_type};
 
 impl Typed {
@@ -101,10 +104,18 @@ impl Typed {
     }
 
     fn convert(self, target: SqlType, how: Cast) -> Result<Self> {
+        self.relative_to_now(target)?.convert_value(target, how)
+    }
+
+    fn convert_value(self, target: SqlType, how: Cast) -> Result<Self> {
         let from = self.sql_type;
         if self.origin == Origin::Null {
             self.wanted.inspect(|wanted| _ = wanted.set(target));
             return Ok(Self::null(target));
+        }
+        let style = if self.is_untyped() { Ambient::current().literals } else { Ambient::current().style };
+        if from != target && from.is_time() && target.is_time() && style.offset != 0 {
+            return Ok(self.shifted(if target == Time { style.offset } else { -style.offset }, target));
         }
         let relabel = match (from, target) {
             (Char(have), Char(room)) | (Char(have) | Varchar(have), Varchar(room)) | (Varbyte(have), Varbyte(room)) => {
@@ -117,12 +128,18 @@ impl Typed {
             return Ok(Self { sql_type: target, origin: Origin::Typed, ..self });
         }
         if from == TimeTz {
-            let zoned = strings::concatenate(vec![self.coerce(Time)?.into_text()?, Self::text("+00")])?;
+            let zoned =
+                strings::concatenate(vec![self.coerce(Time)?.into_text()?, Self::text(offset_text(style.offset))])?;
             return zoned.convert(target, how);
         }
         if let Some(value) = self.constant() {
-            match convert(&value.to_array().sql()?, target, how) {
-                Ok(array) => return Ok(Self::literal(ScalarValue::try_from_array(&array, 0).sql()?, target)),
+            match convert(&value.to_array().sql()?, target, how, &style) {
+                Ok(array) => {
+                    let written = self.constant_text().filter(|_| target == TimeTz);
+                    let written = written.and_then(|text| parse_local_time(text, true, &style).ok());
+                    let origin = written.map_or(Origin::Typed, |(_, offset)| Origin::Offset(offset));
+                    return Ok(Self { origin, ..Self::literal(ScalarValue::try_from_array(&array, 0).sql()?, target) });
+                }
                 Err(bad) if self.is_untyped() => return Err(bad.error),
                 // It may be in a branch that no row takes.
                 Err(_) => {}
@@ -132,7 +149,10 @@ impl Typed {
             return Ok(Self::new(cast(self.expr, arrow_type(target)), target));
         }
         let blanks = matches!((from, target), (Char(_) | Varchar(_) | Varbyte(_), Varchar(_)));
-        Ok(Self { blanks, ..how.function().apply([self, Self::text(target.to_string())], target) })
+        let args = [self, Self::text(target.to_string())]
+            .into_iter()
+            .chain(style.affects(from, target).then(|| Self::style(style)));
+        Ok(Self { blanks, ..how.function().apply(args, target) })
     }
 }
 

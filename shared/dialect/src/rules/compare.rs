@@ -7,6 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 use mayfly_catalog::Result;
 use mayfly_catalog::SqlType::{self, *};
 
+use super::ambient::Ambient;
 use super::coerce::{is_lossless, wider};
 use super::conditional::balanced;
 use super::operators::no_such_operator;
@@ -148,9 +149,9 @@ fn settle(left: Typed, right: Typed) -> Result<(Typed, Typed)> {
 }
 
 fn adopt(value: Typed, other: SqlType) -> Result<Typed> {
-    let value = value.beside(other)?;
+    let value = value.beside(other)?.relative_to_now(other)?;
     match (value.origin, other) {
-        (Origin::Typed, _) | (Origin::Quoted, Char(_) | Varchar(_)) => Ok(value),
+        (Origin::Typed | Origin::Offset(_), _) | (Origin::Quoted, Char(_) | Varchar(_)) => Ok(value),
         (Origin::Quoted, Varbyte(_)) => value.coerce(Varbyte(crate::types::MAX_VARBYTE)),
         _ => value.coerce(other),
     }
@@ -168,6 +169,12 @@ enum Place {
 fn place(constant: &Typed, sql_type: SqlType) -> Option<Place> {
     let at_or_after = |value, exact| Some(if exact { Place::At(value) } else { Place::After(value) });
     match (constant.constant()?, sql_type) {
+        // While clocks change, local times are not in the order of their instants.
+        (&ScalarValue::TimestampMicrosecond(Some(utc), Some(_)), Date | Timestamp) => {
+            let is_steady = Ambient::current().style.zone.is_steady_around(utc);
+            let local = constant.clone().coerce(Timestamp).ok().filter(|_| is_steady)?;
+            if sql_type == Date { place(&local, Date) } else { local.constant().cloned().map(Place::At) }
+        }
         (ScalarValue::TimestampMicrosecond(Some(micros), _), Date) => {
             at_or_after(ScalarValue::Date32(Some(checked_date(micros.div_euclid(DAY))?)), micros % DAY == 0)
         }

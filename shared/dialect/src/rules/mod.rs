@@ -1,8 +1,10 @@
 //! Redshift's type rules. Each takes [`Typed`] operands and gives a [`Typed`] result whose Arrow type is exact.
 
+pub(crate) mod ambient;
 pub(crate) mod coerce;
 pub(crate) mod compare;
 pub(crate) mod conditional;
+pub(crate) mod moments;
 pub(crate) mod operators;
 pub(crate) mod shields;
 
@@ -33,6 +35,8 @@ pub(crate) enum Origin {
     Typed,
     Quoted,
     Null,
+    /// A TIMETZ literal, which is held as UTC but was written at this offset.
+    Offset(i64),
 }
 
 impl Typed {
@@ -80,7 +84,7 @@ impl Typed {
     }
 
     pub(crate) fn is_untyped(&self) -> bool {
-        self.origin != Origin::Typed
+        matches!(self.origin, Origin::Quoted | Origin::Null)
     }
 
     pub(crate) fn constant(&self) -> Option<&ScalarValue> {

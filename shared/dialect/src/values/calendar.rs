@@ -1,7 +1,6 @@
 //! Dates as days and timestamps as microseconds since 1970, and the parts that they are counted in.
 
-use arrow::array::timezone::Tz;
-use chrono::{DateTime, Datelike, Months, NaiveDate, Offset, TimeZone};
+use chrono::{Datelike, Months, NaiveDate};
 
 pub(crate) const SECOND: i64 = 1_000_000;
 pub(crate) const MINUTE: i64 = 60 * SECOND;
@@ -10,6 +9,16 @@ pub const DAY: i64 = 24 * HOUR;
 
 /// 4713-01-01 BC to 262000-12-31, which is close to the end of chrono's calendar.
 pub const DAYS: std::ops::RangeInclusive<i64> = -2_440_550..=94_974_372;
+
+/// The Julian day of 1970-01-01.
+pub(crate) const JULIAN_EPOCH: i64 = 2_440_588;
+
+#[rustfmt::skip]
+pub(crate) const MONTHS: [&str; 12] = [
+    "January", "February", "March", "April", "May", "June", "July", "August", "September", "October", "November",
+    "December",
+];
+pub(crate) const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
 pub(crate) fn checked_date(days: i64) -> Option<i32> {
     DAYS.contains(&days).then_some(days as i32)
@@ -107,52 +116,6 @@ impl Part {
             Self::Decade => Length::Months(120),
             Self::Century => Length::Months(1200),
             Self::Millennium => Length::Months(12_000),
-        }
-    }
-}
-
-/// A time zone: a name from the IANA database follows summer time, and an abbreviation does not.
-#[derive(Clone, Copy)]
-pub(crate) enum Zone {
-    /// Microseconds east of Greenwich.
-    Fixed(i64),
-    Named(Tz),
-}
-
-impl Zone {
-    pub(crate) fn parse(name: &str) -> Option<Self> {
-        #[rustfmt::skip]
-        const MINUTES_EAST: &[(&str, i64)] = &[
-            ("z", 0), ("ut", 0), ("utc", 0), ("gmt", 0), ("zulu", 0), ("wet", 0), ("west", 60), ("bst", 60), ("cet", 60),
-            ("cest", 120), ("met", 60), ("eet", 120), ("eest", 180), ("msk", 180), ("sast", 120), ("hkt", 480),
-            ("sgt", 480), ("awst", 480), ("jst", 540), ("kst", 540), ("acst", 570), ("aest", 600), ("aedt", 660),
-            ("nzst", 720), ("nzdt", 780), ("nst", -210), ("ndt", -150), ("ast", -240), ("adt", -180), ("est", -300),
-            ("edt", -240), ("cst", -360), ("cdt", -300), ("mst", -420), ("mdt", -360), ("pst", -480), ("pdt", -420),
-            ("akst", -540), ("akdt", -480), ("hst", -600),
-        ];
-        if let Some((_, minutes)) = MINUTES_EAST.iter().find(|(short, _)| short.eq_ignore_ascii_case(name)) {
-            return Some(Self::Fixed(minutes * MINUTE));
-        }
-        name.starts_with(char::is_alphabetic).then(|| name.parse().ok().map(Self::Named))?
-    }
-
-    pub(crate) fn to_local(self, utc: i64) -> Option<i64> {
-        checked_timestamp(utc + self.offset_at(utc)?)
-    }
-
-    /// As in Postgres, a local time that summer time skips or repeats is read as standard time.
-    pub(crate) fn to_utc(self, local: i64) -> Option<i64> {
-        let (before, after) = (self.offset_at(local - DAY)?, self.offset_at(local + DAY)?);
-        checked_timestamp(local - if self.offset_at(local - after)? == after { after } else { before })
-    }
-
-    fn offset_at(self, utc: i64) -> Option<i64> {
-        match self {
-            Self::Fixed(offset) => Some(offset),
-            Self::Named(zone) => {
-                let offset = zone.offset_from_utc_datetime(&DateTime::from_timestamp_micros(utc)?.naive_utc());
-                Some(i64::from(offset.fix().local_minus_utc()) * SECOND)
-            }
         }
     }
 }

@@ -7,11 +7,11 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::*;
 use mayfly_catalog::{Error, SqlState, SqlType};
 
-use super::calendar::{DAY, Part, checked_date, checked_timestamp};
+use super::calendar::{DAY, Part, checked_timestamp};
 use super::number::{self, decimal_to_double, fits, float_to_decimal, one_nan, rescale};
 use super::print::print;
 use super::{Fault, datetime, interval};
-use crate::{IntoSql, arrow_type};
+use crate::{IntoSql, Style, arrow_type};
 
 /// A value that does not fit its column.
 #[derive(Debug)]
@@ -35,19 +35,26 @@ pub enum Cast {
 
 /// Converts an array of any scalar Arrow type, text included, as INSERT would.
 pub fn assign(array: &ArrayRef, target: SqlType) -> Result<ArrayRef, BadValue> {
-    convert(array, target, Cast::Assignment)
+    assign_in(array, target, &Style::PLAIN)
 }
 
-pub(crate) fn convert(array: &ArrayRef, target: SqlType, cast: Cast) -> Result<ArrayRef, BadValue> {
+/// The same in a session's time zone and order of dates.
+pub fn assign_in(array: &ArrayRef, target: SqlType, style: &Style) -> Result<ArrayRef, BadValue> {
+    convert(array, target, Cast::Assignment, style)
+}
+
+pub(crate) fn convert(array: &ArrayRef, target: SqlType, cast: Cast, style: &Style) -> Result<ArrayRef, BadValue> {
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(&arrow_type(target), array.len()));
     }
     let source = &standardize(array, target)?;
-    let conversion = Conversion { source, target, cast };
+    let conversion = Conversion { source, target, cast, style };
     match source.data_type() {
         DataType::Utf8View => conversion.text(|row| source.as_string_view().value(row)),
         DataType::BinaryView => conversion.binary(source.as_binary_view()),
-        _ if matches!(target, SqlType::Char(_) | SqlType::Varchar(_)) => convert(&printed(source), target, cast),
+        _ if matches!(target, SqlType::Char(_) | SqlType::Varchar(_)) => {
+            convert(&printed(source, style), target, cast, style)
+        }
         DataType::Boolean => {
             let values = source.as_boolean();
             conversion.exact(0, |row| values.value(row).into())
@@ -110,7 +117,7 @@ fn reader<T: ArrowPrimitiveType, Wide: From<T::Native>>(array: &ArrayRef) -> imp
     move |row| values[row].into()
 }
 
-fn printed(array: &ArrayRef) -> ArrayRef {
+fn printed(array: &ArrayRef, style: &Style) -> ArrayRef {
     let mut builder = StringViewBuilder::with_capacity(array.len());
     let mut text = String::new();
     for row in 0..array.len() {
@@ -118,7 +125,7 @@ fn printed(array: &ArrayRef) -> ArrayRef {
         match array.as_boolean_opt() {
             _ if array.is_null(row) => {}
             Some(flags) => text.push_str(if flags.value(row) { "true" } else { "false" }),
-            None => print(array, row, &mut text),
+            None => style.print(array, row, &mut text),
         }
         builder.append_option(array.is_valid(row).then_some(&text));
     }
@@ -134,6 +141,7 @@ struct Conversion<'a> {
     source: &'a ArrayRef,
     target: SqlType,
     cast: Cast,
+    style: &'a Style,
 }
 
 type Converted = Result<ArrayRef, BadValue>;
@@ -160,12 +168,13 @@ impl<'a> Conversion<'a> {
             }
             SqlType::Varbyte(_) => self.collect::<BinaryViewArray, _>(|row| self.fit_bytes(text(row).as_bytes())),
             SqlType::Super => Err(mismatch(self.source.data_type(), self.target)),
-            SqlType::Date => self.each::<Date32Type>(|row| datetime::parse_date(text(row))),
-            SqlType::Time | SqlType::TimeTz => self
-                .each::<Time64MicrosecondType>(|row| datetime::parse_time(text(row), self.target == SqlType::TimeTz)),
+            SqlType::Date => self.each::<Date32Type>(|row| datetime::parse_date(text(row), self.style)),
+            SqlType::Time | SqlType::TimeTz => self.each::<Time64MicrosecondType>(|row| {
+                datetime::parse_time(text(row), self.target == SqlType::TimeTz, self.style)
+            }),
             SqlType::Timestamp | SqlType::TimestampTz => {
                 let zoned = self.target == SqlType::TimestampTz;
-                self.each::<TimestampMicrosecondType>(|row| datetime::parse_timestamp(text(row), zoned))
+                self.each::<TimestampMicrosecondType>(|row| datetime::parse_timestamp(text(row), zoned, self.style))
             }
             SqlType::Interval => self.each::<IntervalMonthDayNanoType>(|row| interval::parse(text(row), Part::Second)),
         }
@@ -245,15 +254,20 @@ impl<'a> Conversion<'a> {
 
     /// From dates and timestamps.
     fn instant(&self, micros: impl Fn(usize) -> i64) -> Converted {
+        let (zone, is_zoned) = (self.style.zone, matches!(self.source.data_type(), DataType::Timestamp(_, Some(_))));
+        let micros = |row| {
+            let moved = match (is_zoned, matches!(self.target, SqlType::TimestampTz | SqlType::TimeTz)) {
+                (true, false) => zone.to_local(micros(row)),
+                (false, true) => zone.to_utc(micros(row)),
+                _ => checked_timestamp(micros(row)),
+            };
+            moved.ok_or(Fault::OutOfRange)
+        };
         match self.target {
-            SqlType::Date => {
-                self.each::<Date32Type>(|row| checked_date(micros(row).div_euclid(DAY)).ok_or(Fault::OutOfRange))
-            }
-            SqlType::Timestamp | SqlType::TimestampTz => {
-                self.each::<TimestampMicrosecondType>(|row| checked_timestamp(micros(row)).ok_or(Fault::OutOfRange))
-            }
+            SqlType::Date => self.each::<Date32Type>(|row| Ok(micros(row)?.div_euclid(DAY) as i32)),
+            SqlType::Timestamp | SqlType::TimestampTz => self.each::<TimestampMicrosecondType>(micros),
             SqlType::Time | SqlType::TimeTz => {
-                self.each::<Time64MicrosecondType>(|row| Ok(micros(row).rem_euclid(DAY)))
+                self.each::<Time64MicrosecondType>(|row| Ok(micros(row)?.rem_euclid(DAY)))
             }
             _ => Err(mismatch(self.source.data_type(), self.target)),
         }

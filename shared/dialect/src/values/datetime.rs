@@ -1,19 +1,14 @@
-//! Dates and times from text, in the spellings that Redshift takes. An ambiguous date has its month first.
+//! Dates and times from text, in the spellings that Redshift takes.
 
 use chrono::NaiveDate;
 
 use super::Fault::{self, Malformed, OutOfRange};
-use super::calendar::{DAY, HOUR, MINUTE, SECOND, Zone, checked_date, checked_timestamp};
+use super::calendar::{DAY, HOUR, JULIAN_EPOCH, MINUTE, MONTHS, SECOND, WEEKDAYS, checked_date, checked_timestamp};
 use super::number::parse_decimal;
+use super::style::{Order, Style};
+use super::zone::Zone;
 
-#[rustfmt::skip]
-const MONTHS: [&str; 12] = [
-    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november",
-    "december",
-];
-const WEEKDAYS: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
-
-pub(crate) fn parse_date(text: &str) -> Result<i32, Fault> {
+pub(crate) fn parse_date(text: &str, style: &Style) -> Result<i32, Fault> {
     match *text.as_bytes() {
         [_, _, _, _, b'-', _, _, b'-', _, _] if text.bytes().filter(u8::is_ascii_digit).count() == 8 => {
             let field = |range: std::ops::Range<usize>| {
@@ -21,25 +16,40 @@ pub(crate) fn parse_date(text: &str) -> Result<i32, Fault> {
             };
             days(field(0..4), field(5..7), field(8..10), false)
         }
-        _ => Fields::parse(text, false)?.date(),
+        _ => Fields::parse(text, false)?.date(style.dates.order),
     }
 }
 
-/// A zone in the text is ignored unless `zoned`.
-pub(crate) fn parse_timestamp(text: &str, zoned: bool) -> Result<i64, Fault> {
+/// A zone in the text is ignored unless `zoned`. Then the session's stands in for a missing one.
+pub(crate) fn parse_timestamp(text: &str, zoned: bool, style: &Style) -> Result<i64, Fault> {
     let fields = Fields::parse(text, false)?;
-    let local = i64::from(fields.date()?) * DAY + fields.time()?.unwrap_or(0);
-    fields.zone.filter(|_| zoned).map_or(checked_timestamp(local), |zone| zone.to_utc(local)).ok_or(OutOfRange)
+    let local = i64::from(fields.date(style.dates.order)?) * DAY + fields.time()?.unwrap_or(0);
+    if zoned { fields.zone.unwrap_or(style.zone).to_utc(local) } else { checked_timestamp(local) }.ok_or(OutOfRange)
 }
 
-pub(crate) fn parse_time(text: &str, zoned: bool) -> Result<i64, Fault> {
+/// The time of day, in UTC if `zoned`.
+pub(crate) fn parse_time(text: &str, zoned: bool, style: &Style) -> Result<i64, Fault> {
+    let (time, offset) = parse_local_time(text, zoned, style)?;
+    Ok((time - offset).rem_euclid(DAY))
+}
+
+/// The time as it is written, and its zone's offset if `zoned`.
+pub(crate) fn parse_local_time(text: &str, zoned: bool, style: &Style) -> Result<(i64, i64), Fault> {
     let fields = Fields::parse(text, true)?;
     let time = fields.time()?.ok_or(Malformed)?;
-    // Without a date, the offset of a named zone is not known.
-    let dated = fields.count > 0 || zoned && matches!(fields.zone, Some(Zone::Named(_)));
-    let local = time + if dated { i64::from(fields.date()?) * DAY } else { 0 };
-    let utc = fields.zone.filter(|_| zoned).map_or(Some(local), |zone| zone.to_utc(local));
-    Ok(utc.ok_or(OutOfRange)?.rem_euclid(DAY))
+    let date = (fields.count > 0).then(|| fields.date(style.dates.order)).transpose()?;
+    let offset = match (fields.zone, date) {
+        _ if !zoned => 0,
+        (zone, Some(date)) => {
+            let local = i64::from(date) * DAY + time;
+            local - zone.unwrap_or(style.zone).to_utc(local).ok_or(OutOfRange)?
+        }
+        (None, None) => style.offset,
+        (Some(Zone::Fixed(offset) | Zone::Posix { offset, summer: None, .. }), None) => offset,
+        // Without a date, the offset of a zone with summer time is not known.
+        (Some(_), None) => return Err(Malformed),
+    };
+    Ok((time, offset))
 }
 
 #[derive(Default)]
@@ -49,6 +59,7 @@ struct Fields<'a> {
     count: usize,
     month: Option<u32>,
     dotted: bool,
+    julian: bool,
     before_christ: bool,
     time: Option<i64>,
     afternoon: Option<bool>,
@@ -60,7 +71,7 @@ impl<'a> Fields<'a> {
         let mut fields = Self::default();
         let mut rest = text.trim_ascii();
         if rest.eq_ignore_ascii_case("epoch") {
-            return Ok(Self { numbers: ["1970", "1", "1"], count: 3, ..fields });
+            return Ok(Self { numbers: ["1970", "1", "1"], count: 3, zone: Some(Zone::UTC), ..fields });
         }
         while let Some(first) = rest.bytes().next() {
             let run = |accept: fn(u8) -> bool| 1 + rest.bytes().skip(1).take_while(|byte| accept(*byte)).count();
@@ -89,10 +100,19 @@ impl<'a> Fields<'a> {
                 }
                 b'a'..=b'z' | b'A'..=b'Z' => {
                     let letters = run(|byte| byte.is_ascii_alphabetic());
-                    let is_path = fields.time.is_some() && rest[letters..].starts_with('/');
-                    let length = if is_path { run(|byte| byte.is_ascii_graphic()) } else { letters };
-                    fields.word(&rest[..length])?;
-                    length
+                    let whole = run(|byte| byte.is_ascii_graphic());
+                    // Such as `Europe/Rome` or `UTC+2`. A month's name or AM may have the same marks after it.
+                    let is_zone = whole > letters
+                        && letters > 2
+                        && fields.zone.is_none()
+                        && (fields.time.is_some() || fields.has_date());
+                    match is_zone.then(|| Zone::parse(&rest[..whole])).flatten() {
+                        Some(zone) if name_among(&MONTHS, &rest[..letters]).is_none() => {
+                            fields.zone = Some(zone);
+                            whole
+                        }
+                        _ => fields.word(&rest[..letters]).map(|()| letters)?,
+                    }
                 }
                 b' ' | b'\t' | b',' | b'-' | b'/' | b'.' if rest.len() > 1 => {
                     fields.dotted |= first == b'.';
@@ -107,13 +127,14 @@ impl<'a> Fields<'a> {
 
     fn word(&mut self, word: &str) -> Result<(), Fault> {
         let is = |other: &str| word.eq_ignore_ascii_case(other);
-        let abbreviates = |name: &&str| word.len() >= 3 && name.get(..word.len()).is_some_and(is);
-        if is("t") || is("ad") || WEEKDAYS.iter().any(abbreviates) {
+        if is("t") || is("ad") || name_among(&WEEKDAYS, word).is_some() {
+        } else if is("j") && self.count == 0 {
+            self.julian = true;
         } else if is("am") || is("pm") {
             self.afternoon = Some(is("pm"));
         } else if is("bc") {
             self.before_christ = true;
-        } else if let (Some(index), None) = (MONTHS.iter().position(abbreviates), self.month) {
+        } else if let (Some(index), None) = (name_among(&MONTHS, word), self.month) {
             self.month = Some(index as u32 + 1);
         } else if self.zone.replace(Zone::parse(word).ok_or(Malformed)?).is_some() {
             return Err(Malformed);
@@ -122,20 +143,30 @@ impl<'a> Fields<'a> {
     }
 
     fn has_date(&self) -> bool {
-        self.count + usize::from(self.month.is_some()) == 3 || self.count == 1 && matches!(self.numbers[0].len(), 6 | 8)
+        self.count + usize::from(self.month.is_some()) == 3
+            || self.count == 1 && (self.julian || matches!(self.numbers[0].len(), 6 | 8))
+            || self.count == 2 && self.month.is_none() && self.numbers[0].len() == 4 && self.numbers[1].len() == 3
     }
 
-    fn date(&self) -> Result<i32, Fault> {
+    fn date(&self, order: Order) -> Result<i32, Fault> {
         let number = |digits: &str| digits.parse::<u32>().map_err(|_| OutOfRange);
         let year = |digits: &str| match number(digits)? {
             year if digits.len() > 2 || self.before_christ => Ok(year),
             year => Ok(year + if year < 70 { 2000 } else { 1900 }),
         };
         let (year, month, day) = match (self.month, &self.numbers[..self.count]) {
-            (Some(month), [y, d]) if y.len() > 2 || number(y)? > 31 => (year(y)?, month, number(d)?),
+            (None, [day]) if self.julian => {
+                return checked_date(i64::from(number(day)?) - JULIAN_EPOCH).ok_or(OutOfRange);
+            }
+            _ if self.julian => return Err(Malformed),
+            (Some(month), [y, d]) if y.len() > 2 || number(y)? > 31 || order == Order::Ymd && d.len() <= 2 => {
+                (year(y)?, month, number(d)?)
+            }
             (Some(month), [d, y]) => (year(y)?, month, number(d)?),
-            (None, [y, m, d]) if y.len() > 2 => (year(y)?, number(m)?, number(d)?),
-            (None, [d, m, y]) if self.dotted && number(d)? > 12 => (year(y)?, number(m)?, number(d)?),
+            (None, [y, m, d]) if y.len() > 2 || order == Order::Ymd => (year(y)?, number(m)?, number(d)?),
+            (None, [d, m, y]) if order == Order::Dmy || self.dotted && number(d)? > 12 => {
+                (year(y)?, number(m)?, number(d)?)
+            }
             (None, [m, d, y]) => (year(y)?, number(m)?, number(d)?),
             (None, [all]) if matches!(all.len(), 6 | 8) => {
                 let (y, rest) = all.split_at(all.len() - 4);
@@ -160,6 +191,12 @@ impl<'a> Fields<'a> {
             (None, Some(_)) => Err(Malformed),
         }
     }
+}
+
+/// Finds a name by three or more of its first letters.
+fn name_among(names: &[&str], word: &str) -> Option<usize> {
+    let abbreviates = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    names.iter().position(abbreviates).filter(|_| word.len() >= 3)
 }
 
 fn days(year: u32, month: u32, day: u32, before_christ: bool) -> Result<i32, Fault> {
@@ -189,11 +226,11 @@ fn parse_clock(text: &str) -> Result<i64, Fault> {
 }
 
 /// Reads `+5`, `-08`, `+0530` or `+05:30` as microseconds.
-pub(crate) fn parse_offset(text: &str) -> Result<i64, Fault> {
+fn parse_offset(text: &str) -> Result<i64, Fault> {
     let digits = text.strip_prefix(['+', '-']).filter(|digits| digits.bytes().all(is_clock)).ok_or(Malformed)?;
     let offset = match digits.len() {
         1 | 2 => digits.parse::<i64>().map_err(|_| Malformed)? * HOUR,
-        3 => parse_clock(&format!("0{digits}"))?,
+        3 if !digits.contains(':') => parse_clock(&format!("0{digits}"))?,
         _ => parse_clock(digits)?,
     };
     if offset > 16 * HOUR - SECOND { Err(OutOfRange) } else { Ok(if text.starts_with('-') { -offset } else { offset }) }

@@ -6,6 +6,8 @@ pub(crate) mod datetime;
 pub(crate) mod interval;
 pub(crate) mod number;
 pub(crate) mod print;
+pub(crate) mod style;
+pub(crate) mod zone;
 
 use mayfly_catalog::{Error, SqlState, SqlType};
 

@@ -146,7 +146,7 @@ fn by_epoch(value: &str, micros_per_unit: i64) -> Option<String> {
             (value.parse::<f64>().ok().filter(|units| units.is_finite())? * micros_per_unit as f64).round() as i64
         }
     };
-    DateTime::from_timestamp_micros(micros).map(|time| time.naive_utc().to_string())
+    DateTime::from_timestamp_micros(micros).map(|time| format!("{} UTC", time.naive_utc()))
 }
 
 /// chrono would take the `31` of `5/9/31` for the four digits of YYYY.

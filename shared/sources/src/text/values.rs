@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, BinaryViewBuilder, NullBufferBuilder, PrimitiveArra
 use arrow::datatypes::{ArrowPrimitiveType, Date32Type, Decimal128Type, Int16Type, Int32Type, Int64Type};
 use mayfly_catalog::{Error, Result, SqlState, SqlType};
 use mayfly_dialect::copy::Options;
-use mayfly_dialect::{BadValue, arrow_type, assign};
+use mayfly_dialect::{BadValue, arrow_type, assign, assign_in};
 
 use super::dates::{Spelling, starts_with_year};
 use super::plain;
@@ -192,7 +192,7 @@ impl<'a> Rules<'a> {
                 }
             }
         }
-        let array = assign(&(Arc::new(strings.finish()) as ArrayRef), to)?;
+        let array = assign_in(&(Arc::new(strings.finish()) as ArrayRef), to, &self.options.style)?;
         refused.map_or(Ok(array), Err)
     }
 

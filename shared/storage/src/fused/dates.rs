@@ -98,7 +98,7 @@ fn ignores_time_of_day(expr: &Expression) -> bool {
         "extract" | "date_part" | "date_trunc" | "datediff" => {
             call.args().first().and_then(part_of).is_some_and(|part| part >= Part::Day && part != Part::Epoch)
         }
-        _ => Cast::of(call.fun()).is_some() && *call.return_type() == DataType::Date32,
+        _ => Cast::of(call.fun()).is_some() && call.args().len() == 2 && *call.return_type() == DataType::Date32,
     });
     !expr.is::<Column>()
         && expr.children().into_iter().all(|child| (takes_dates && child.is::<Column>()) || ignores_time_of_day(child))

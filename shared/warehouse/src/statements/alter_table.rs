@@ -135,6 +135,7 @@ async fn change(context: &mut Context<'_>, old: Arc<Table>, changes: &[Change]) 
 
 fn add_column(context: &Context<'_>, table: &mut Table, stored: &mut Table, mut column: Column) -> Result<()> {
     check_vacant(&table.definition.columns, &column.name, &table.full_name())?;
+    mayfly_dialect::settle_default(&mut column, &context.engine.state)?;
     mayfly_dialect::check_column(&column)?;
     if let Filling::Constant(value) = mayfly_dialect::filling(&column, &context.engine.state)? {
         column.initial = value;
@@ -179,7 +180,10 @@ async fn alter_column(context: &mut Context<'_>, table: &mut Table, name: &str, 
             column.sql_type = *sql_type;
         }
         ColumnChange::Encoding(encoding) => column.encoding = Some(encoding.clone()),
-        ColumnChange::Default(default) => column.default = default.clone(),
+        ColumnChange::Default(default) => {
+            column.default = default.clone();
+            mayfly_dialect::settle_default(&mut column, &context.engine.state)?;
+        }
         ColumnChange::NotNull(false)
             if keys::primary_key(table).is_some_and(|key| key.columns.contains(&column.id)) =>
         {

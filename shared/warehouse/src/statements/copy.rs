@@ -19,7 +19,9 @@ pub(super) async fn copy(context: &mut Context<'_>, copy: &Copy) -> Result<Actio
     let columns = &table.definition.columns;
     let access =
         Access { local_files: context.warehouse.options.local_files, warehouse: context.warehouse.store().clone() };
-    let files = CopyExec::plan(copy, columns, 1, &access).await?;
+    let mut copy = copy.clone();
+    copy.options.style = context.engine.environment.style;
+    let files = CopyExec::plan(&copy, columns, 1, &access).await?;
     let (fields, state) = (files.schema(), &context.engine.state);
     let value = |column: &Column| {
         let expr = match fields.column_with_name(&column.name) {

@@ -18,10 +18,11 @@ pub(super) async fn create(
     layout: &TableLayout,
 ) -> Result<Action> {
     if let Some(schema) = vacancy(context, name, if_not_exists).await? {
-        let mut parents = Vec::new();
-        for element in &layout.elements {
-            if let Element::Like { parent, .. } = element {
-                parents.push(definition_of(context, parent).await?);
+        let (mut layout, mut parents) = (layout.clone(), Vec::new());
+        for element in &mut layout.elements {
+            match element {
+                Element::Like { parent, .. } => parents.push(definition_of(context, parent).await?),
+                Element::Column(column) => mayfly_dialect::settle_default(column, &context.engine.state)?,
             }
         }
         // A foreign key may reference this very table, and its primary key.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mayfly_catalog::{Binding, Column, Error, Object, Result, SqlState, SqlType, TEMP_SCHEMA, View, ViewSource};
-use mayfly_dialect::{CreateView, Query, RelationKind, Relations, TableName, parse_view, view_shape};
+use mayfly_dialect::{CreateView, Query, RelationKind, Relations, TableName, view_shape};
 use uuid::Uuid;
 
 use super::{Action, Context};
@@ -11,7 +11,7 @@ use crate::names::{already_exists, check_kind, no_schema};
 use crate::relations::Resolver;
 
 pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) -> Result<Action> {
-    let query = parse_view(&statement.sql)?;
+    let query = &statement.query;
     let mut sources = Vec::new();
     let mut reads_temporary = false;
     for name in query.tables() {
@@ -36,10 +36,10 @@ pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) ->
     let id = replaced.as_ref().map_or_else(|| context.transaction.new_id(&schema), |view| view.id);
     let binding = match statement.late_binding {
         true => None,
-        false => Some(bind(context, id, &query, &statement.columns, sources).await?),
+        false => Some(bind(context, id, query, &statement.columns, sources).await?),
     };
     let (name, sql, column_names) = (statement.name.name.clone(), statement.sql.clone(), statement.columns.clone());
-    let view = View { id, schema, name, sql, column_names, binding };
+    let view = View { id, schema, name, sql, column_names, binding, settings: context.session.settings_for_view() };
     if let Some(old) = replaced {
         check_replacement(context, &old, &view).await?;
     }
@@ -70,7 +70,7 @@ async fn bind(
     for (name, object) in &objects {
         relations.insert(name.clone(), resolver.resolve(object.clone()).await?);
     }
-    let mut shape = view_shape(query, column_names, &relations)?;
+    let mut shape = view_shape(query, column_names, &context.session.settings_for_view(), &relations)?;
     let sources = objects.into_iter().map(|(name, object)| {
         let columns = shape.seen.remove(&name).unwrap_or_default();
         ViewSource { schema: name.schema, name: name.name, id: object.id(), columns }

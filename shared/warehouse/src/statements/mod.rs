@@ -110,7 +110,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Prepared(statement) => prepare::prepared(context, statement).await,
         Statement::Publish(name) => publish::publish(context, name).await,
         Statement::Query(query) => select::select(context, query).await,
-        Statement::Set { name, value } => set::set(context.session, name, value.as_deref()),
+        Statement::Set(assignments) => set::set(context.session, assignments),
         Statement::Show { name } => set::show(context.session, name),
         Statement::ShowDefinition(kind, name) => show_definition::show(context, *kind, name).await,
         Statement::Truncate(names) => truncate::truncate(context, names).await,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::physical_plan::collect;
 use itertools::Itertools;
 use mayfly_catalog::{Error, Result, SqlState, SqlType};
-use mayfly_dialect::{IntoSql, Parameter, Prepared, Statement, parse, plan_query, with_parameters};
+use mayfly_dialect::{IntoSql, Parameter, Prepared, Statement, plan_query, with_parameters};
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Context, prepare};
@@ -59,7 +59,8 @@ async fn execute(context: &mut Context<'_>, name: &str, arguments: &[String]) ->
         return Err(Error::new(SqlState::SYNTAX_ERROR, message));
     }
     let values = if arguments.is_empty() { Vec::new() } else { evaluate(context, arguments, &kept.types).await? };
-    Box::pin(prepare(&parse(&with_parameters(&kept.sql, &values)?)?, context)).await
+    let statement = context.session.parse(&with_parameters(&kept.sql, &values)?)?;
+    Box::pin(prepare(&statement, context)).await
 }
 
 /// Computes each argument once, where it cannot see the statement's columns.
@@ -69,7 +70,8 @@ async fn evaluate(context: &mut Context<'_>, arguments: &[String], types: &[SqlT
         SqlType::Varbyte(_) => format!("CAST({argument} AS {})", SqlType::Varbyte(1_024_000)),
         _ => format!("CAST({argument} AS {sql_type})"),
     });
-    let Statement::Query(query) = parse(&format!("SELECT {}", converted.collect_vec().join(", ")))? else {
+    let Statement::Query(query) = context.session.parse(&format!("SELECT {}", converted.collect_vec().join(", ")))?
+    else {
         return Err(Error::internal("the arguments are no query"));
     };
     let state = &context.engine.state;

@@ -10,6 +10,6 @@ pub(super) async fn select(context: &mut Context<'_>, query: &Query) -> Result<A
     let planned = mayfly_dialect::plan_query(query, &context.relations(query).await?, &context.engine.state)?;
     Ok(Action::Run(Pipeline {
         source: context.source(&planned.plan)?,
-        destination: Destination::Client(planned.columns),
+        destination: Destination::Client(context.session.described(planned.columns)),
     }))
 }

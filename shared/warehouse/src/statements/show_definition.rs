@@ -88,11 +88,11 @@ async fn view_body(transaction: &mut Transaction, view: &View) -> Result<String>
         return Ok(format!("{columns}AS\n{}\nWITH NO SCHEMA BINDING", view.sql));
     }
     let mut objects = HashMap::new();
-    for name in parse_view(&view.sql)?.tables() {
+    for name in parse_view(view)?.tables() {
         let object = source_of(transaction, view, &name).await.map_err(|error| in_view(view, error))?;
         objects.extend(view.source(name.schema.as_deref(), &name.name).map(|source| (name, (source, object))));
     }
-    let query = replace_tables(&view.sql, |mention, could_mean| {
+    let query = replace_tables(view, |mention, could_mean| {
         objects.get(&mention.table).map(|(source, object)| as_seen(mention, source, object, could_mean))
     })?;
     Ok(format!("{columns}AS\n{query}"))
