@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use mayfly_api::{BODY_BYTES, Refusal, Submission};
 use mayfly_catalog::{Error, Result, SqlState};
-use mayfly_warehouse::execution::{Answer, Part, RunId, Status};
+use mayfly_warehouse::execution::{Answer, Page, RunId, Status};
 use mayfly_warehouse::{Summary, TransactionStatus};
 use reqwest::{Client, Method, StatusCode, Url, header};
 
@@ -98,7 +98,8 @@ impl Remote {
                         format!("interrupted, but the statement had finished: {}", part.tag),
                     ));
                 }
-                spool.add(&part.columns, &rows_of(&part, &mut wide_row)?)?;
+                let page = Page { rows: part.rows, fragment: part.fragment };
+                spool.add(&part.columns, &page.text(&mut wide_row).map_err(garbled)?.unwrap_or_default())?;
                 if !part.more {
                     return Ok(Summary { tag: part.tag, columns: part.columns, stats: part.stats });
                 }
@@ -188,18 +189,6 @@ fn keeps_secrets(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_local = host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback());
     url.scheme() == "https" || url.scheme() == "http" && is_local
-}
-
-/// A page's rows. `wide_row` collects the fragments of one that spans pages.
-fn rows_of(part: &Part, wide_row: &mut String) -> Result<Vec<Vec<Option<String>>>> {
-    let mut rows: Vec<_> = serde_json::from_str(part.rows.get()).map_err(garbled)?;
-    if let Some(fragment) = &part.fragment {
-        wide_row.push_str(&fragment.text);
-        if fragment.last {
-            rows.push(serde_json::from_str(&std::mem::take(wide_row)).map_err(garbled)?);
-        }
-    }
-    Ok(rows)
 }
 
 fn garbled(cause: impl std::fmt::Display) -> Error {

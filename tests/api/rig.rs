@@ -9,7 +9,7 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
-use mayfly_api::{Api, TokenHash, new_token};
+use mayfly_api::{Access, Api, TokenHash, new_token};
 use mayfly_catalog::{Error, Result, SqlState};
 use mayfly_warehouse::execution::{Executor, Input, Invocation, RunId, Scheduler, Settings};
 use mayfly_warehouse::{Options, Warehouse};
@@ -46,7 +46,12 @@ impl Rig {
 
         let machine = Machine { settings: settings.clone(), own_id: RunId::random(), ..setup };
         let (token, warehouse) = (new_token(), machine.warehouse.clone());
-        let api = Api { warehouse, settings, token: TokenHash::of(&token), scheduler: Arc::new(machine.clone()) };
+        let api = Api {
+            warehouse,
+            settings,
+            access: Access::Token(TokenHash::of(&token)),
+            scheduler: Arc::new(machine.clone()),
+        };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, api.router().layer(from_fn(gateway))).into_future());

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use clap::{Args, value_parser};
-use mayfly_api::{TokenHash, new_token};
+use mayfly_api::{StateMachine, TokenHash, new_token};
 use mayfly_catalog::{Error, Result, SqlState, Store};
 use mayfly_warehouse::bill::Prices;
 use mayfly_warehouse::{Options, Warehouse};
@@ -84,7 +84,7 @@ pub async fn deploy(args: DeployArgs) -> Result<()> {
     if args.buckets.iter().flatten().any(|name| *name == bucket) {
         return Err(invalid(format!("{bucket} is the warehouse's own bucket; --buckets is for others")));
     }
-    let location = format!("s3://{bucket}/warehouse");
+    let location = location_in(&bucket);
     Warehouse::open(&location, Options { create: true, ..Options::default() }).await?;
 
     let store = Store::open(&format!("s3://{bucket}")).await?;
@@ -169,6 +169,18 @@ impl Names {
     async fn stacks(&self) -> (Stack, Stack) {
         (Stack::named(format!("{}{DATA_SUFFIX}", self.stack)).await, Stack::named(self.stack.clone()).await)
     }
+}
+
+/// The location of a stack's warehouse, and its query state machine.
+pub async fn find(name: &str) -> Result<(String, StateMachine)> {
+    let missing = || invalid(format!("there is no stack {name}; deploy it, or check the AWS account and region"));
+    let stack = Stack::named(name.to_owned()).await.describe().await?.ok_or_else(missing)?;
+    let machine = StateMachine::new(stack.output("StateMachine")?.to_owned()).await;
+    Ok((location_in(stack.parameters.get("Bucket").ok_or_else(missing)?), machine))
+}
+
+fn location_in(bucket: &str) -> String {
+    format!("s3://{bucket}/warehouse")
 }
 
 /// Stores a file under a name made from its content, unless it is there already. Returns the key.

@@ -8,6 +8,7 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use mayfly_catalog::SqlState;
+use mayfly_warehouse::Session;
 use mayfly_warehouse::execution::{Answer, Executor, Invocation, PageId, RunId};
 use serde::{Deserialize, Serialize};
 
@@ -32,12 +33,13 @@ pub(crate) struct Reading {
 pub(crate) async fn submit(
     State(api): State<Arc<Api>>,
     invocation: Option<Extension<Invocation>>,
+    Extension(new): Extension<Session>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<Answer>, Refusal> {
     let malformed = |cause| format!(r#"the body must be {{"sql": "SELECT ..."}}: {:.200}"#, format!("{cause}"));
     let Submission { sql, session } =
         serde_json::from_slice(&body?).map_err(|cause| Refusal::bad_request(malformed(cause)))?;
-    let answer = executor(&api, invocation).submit(sql, session, api.scheduler.as_ref()).await;
+    let answer = executor(&api, invocation).submit(sql, session, new, api.scheduler.as_ref()).await;
     answer.map(Json).map_err(|error| {
         let mut refusal = Refusal::from(error);
         refusal.id = session.filter(|_| refusal.error.state == SqlState::OBJECT_IN_USE).map(RunId::successor);

@@ -9,6 +9,7 @@ pub struct Progress {
     expected: Arc<AtomicU64>,
     done: Arc<AtomicU64>,
     committing: Arc<AtomicBool>,
+    cancelled: Arc<AtomicBool>,
 }
 
 impl Progress {
@@ -30,6 +31,15 @@ impl Progress {
     /// While it is, canceling the statement would leave it unknown whether its write happened.
     pub fn is_committing(&self) -> bool {
         self.committing.load(Relaxed)
+    }
+
+    /// Asks a statement that cannot be dropped, because it is committing, to stop if it still can.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Relaxed)
     }
 
     /// From 0 to 1, or `None` while the size of the work is unknown.

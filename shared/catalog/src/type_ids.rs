@@ -28,6 +28,29 @@ impl SqlType {
         }
     }
 
+    /// Its name in `pg_type`.
+    pub fn short_name(self) -> &'static str {
+        match self {
+            Self::SmallInt => "int2",
+            Self::Integer => "int4",
+            Self::BigInt => "int8",
+            Self::Decimal { .. } => "numeric",
+            Self::Real => "float4",
+            Self::Double => "float8",
+            Self::Boolean => "bool",
+            Self::Char(_) => "bpchar",
+            Self::Varchar(_) => "varchar",
+            Self::Date => "date",
+            Self::Time => "time",
+            Self::TimeTz => "timetz",
+            Self::Timestamp => "timestamp",
+            Self::TimestampTz => "timestamptz",
+            Self::Varbyte(_) => "varbyte",
+            Self::Super => "super",
+            Self::Interval => "interval",
+        }
+    }
+
     /// The length, or the precision and scale, as `atttypmod` holds them; -1 if the type has none.
     pub fn modifier(self) -> i32 {
         match self {

@@ -101,7 +101,7 @@ impl fmt::Display for TableName {
     }
 }
 
-pub(crate) fn check_database(name: &str) -> Result<()> {
+pub fn check_database(name: &str) -> Result<()> {
     if name == DATABASE {
         return Ok(());
     }

@@ -98,6 +98,7 @@ impl Parameter {
             Some(SqlType::Varbyte(_)) => {
                 return format!("FROM_HEX({})", literal.replacen("'\\\\x", "'", 1));
             }
+            Some(SqlType::Super) => return format!("JSON_PARSE({literal})"),
             Some(other) if !other.is_text() => other,
             _ => return literal,
         };

@@ -42,19 +42,29 @@ impl Warehouse {
         let mut summary = outcome?;
 
         let elapsed = started.elapsed();
-        let function = Function::with_memory_mb(MEMORY_MB_PER_CORE * self.machine.cores as u64);
-        let usage = Usage::of_invocation(function, elapsed, warehouse.store().requests());
+        let usage = Usage::of_invocation(self.equivalent_function(), elapsed, warehouse.store().requests());
         summary.stats.elapsed_ms = elapsed.as_micros() as f64 / 1e3;
-        summary.stats.cost_usd = self.options.prices.bill(usage).cost_usd;
+        summary.stats.cost_usd += self.options.prices.bill(usage).cost_usd;
         Ok(summary)
     }
 
+    pub(crate) fn equivalent_function(&self) -> Function {
+        Function::with_memory_mb(MEMORY_MB_PER_CORE * self.machine.cores as u64)
+    }
+
     async fn run_to_end(&self, session: &mut Session, request: &Request, sink: &mut dyn RowSink) -> Result<Summary> {
+        let before = self.stack.as_ref().map(|_| session.clone());
         let first = match self.plan(session, request, sink).await? {
             Step::Done(summary) => return Ok(summary),
             wave => wave,
         };
-        let outcome = self.run_waves(session, first, sink).await;
+        let outcome = match before.zip(self.stack_for(&request.sql)) {
+            Some((before, stack)) => {
+                self.unlock(&request.id).await;
+                Box::pin(self.hand_over(stack.as_ref(), &before, session, &request.sql, sink)).await
+            }
+            None => self.run_waves(session, first, sink).await,
+        };
         if outcome.is_err() {
             self.unlock(&request.id).await;
         }
@@ -71,7 +81,12 @@ impl Warehouse {
         }
     }
 
-    async fn run_waves(&self, session: &mut Session, mut step: Step, sink: &mut dyn RowSink) -> Result<Summary> {
+    pub(crate) async fn run_waves(
+        &self,
+        session: &mut Session,
+        mut step: Step,
+        sink: &mut dyn RowSink,
+    ) -> Result<Summary> {
         let start = |task: Ticket| {
             let warehouse = self.clone();
             SpawnedTask::spawn(async move { warehouse.work(&task).await })

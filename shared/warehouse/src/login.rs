@@ -18,11 +18,15 @@ impl Warehouse {
 
     /// A new session of the user, who has proved to know the password.
     pub async fn log_in(&self, name: &str) -> Result<(Session, Arc<User>)> {
-        let user = self.look().await?.user(name).await?.ok_or_else(|| dropped(name))?;
+        let user = self.user(name).await?.ok_or_else(|| dropped(name))?;
         if user.valid_until.is_some_and(|end| end <= Utc::now()) {
             return Err(refused(format!("the password of user \"{name}\" has expired; a superuser can set another")));
         }
         Ok((Session::of_user(&user)?, user))
+    }
+
+    pub async fn user(&self, name: &str) -> Result<Option<Arc<User>>> {
+        self.look().await?.user(name).await
     }
 
     /// The access key with this id, and its owner.

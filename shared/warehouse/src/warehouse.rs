@@ -7,6 +7,7 @@ use mayfly_storage::{FusedCounts, InstructionSet};
 
 use crate::bill::Prices;
 use crate::engine::Machine;
+use crate::execution::Scheduler;
 
 /// DataFusion recurses over plans and expressions; the dialect's limits on nesting assume this much room.
 /// Pages that are never touched cost nothing.
@@ -56,6 +57,7 @@ pub struct Warehouse {
     pub(crate) options: Arc<Options>,
     pub(crate) machine: Arc<Machine>,
     pub(crate) progress: Progress,
+    pub(crate) stack: Option<Arc<dyn Scheduler>>,
     /// What a statement's first attempt begins on, if the caller has just had to read it.
     pub(crate) read_ahead: Arc<Mutex<Option<Snapshot>>>,
 }
@@ -76,6 +78,7 @@ impl Warehouse {
             options: Arc::new(options),
             machine,
             progress: Progress::default(),
+            stack: None,
             read_ahead: Arc::default(),
         })
     }

@@ -8,7 +8,9 @@ use crate::names::{fold, parts};
 pub(super) fn label(expr: &Expr, sql_type: SqlType) -> String {
     own_name(expr).unwrap_or_else(|| {
         match unbracketed(expr) {
-            Expr::Cast { .. } | Expr::Convert { .. } | Expr::TypedString(_) | Expr::Interval(_) => short_name(sql_type),
+            Expr::Cast { .. } | Expr::Convert { .. } | Expr::TypedString(_) | Expr::Interval(_) => {
+                sql_type.short_name()
+            }
             Expr::Case { .. } => "case",
             Expr::Value(_) if sql_type == SqlType::Boolean => "bool",
             _ => "?column?",
@@ -67,27 +69,5 @@ pub(super) fn trim_function(side: Option<&TrimWhereField>) -> &'static str {
         Some(TrimWhereField::Leading) => "ltrim",
         Some(TrimWhereField::Trailing) => "rtrim",
         Some(TrimWhereField::Both) | None => "btrim",
-    }
-}
-
-fn short_name(sql_type: SqlType) -> &'static str {
-    match sql_type {
-        SqlType::SmallInt => "int2",
-        SqlType::Integer => "int4",
-        SqlType::BigInt => "int8",
-        SqlType::Decimal { .. } => "numeric",
-        SqlType::Real => "float4",
-        SqlType::Double => "float8",
-        SqlType::Boolean => "bool",
-        SqlType::Char(_) => "bpchar",
-        SqlType::Varchar(_) => "varchar",
-        SqlType::Date => "date",
-        SqlType::Time => "time",
-        SqlType::TimeTz => "timetz",
-        SqlType::Timestamp => "timestamp",
-        SqlType::TimestampTz => "timestamptz",
-        SqlType::Varbyte(_) => "varbyte",
-        SqlType::Super => "super",
-        SqlType::Interval => "interval",
     }
 }

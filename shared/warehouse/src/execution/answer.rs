@@ -3,12 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use chrono::Utc;
 use mayfly_catalog::{Error, Result, SqlState};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::cursor::Cursor;
 use super::executor::Executor;
 use super::pages::{Fragment, PAGE_BYTES};
 use super::run::{Ending, Record, Run, RunId};
@@ -18,8 +16,6 @@ use crate::{ResultColumn, Stats, TransactionStatus};
 
 /// Each costs a request, and they must all be read before the gateway gives up.
 const STATEMENTS_PER_ANSWER: usize = 50;
-/// Past its time limit, a run's own steps get this long to report it.
-const GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Answer {
@@ -79,25 +75,7 @@ impl Executor {
     /// The run's status, and its results from `page` on.
     pub async fn read(mut self, id: RunId, page: PageId) -> Result<Answer> {
         let run = self.run(id);
-        let mut outcome = run.get(Run::OUTCOME).await?;
-        if outcome.is_none() {
-            // An execution that timed out or was stopped from outside has no step left to say so, nor has a function
-            // of the API that died.
-            let (script, is_handed_over) = run.script().await?;
-            let (limit, reason) = match is_handed_over {
-                true => (self.settings.run + GRACE.min(self.settings.run), self.run_too_long()),
-                false => {
-                    (self.settings.handover + GRACE, Error::new(SqlState::SYSTEM_ERROR, "the API's function died"))
-                }
-            };
-            if Utc::now() > script.submitted + limit {
-                let mut cursor = Cursor::new(run.clone(), &script)?;
-                outcome = Some(match self.resume(&mut cursor, 0).await? {
-                    Some(outcome) => outcome,
-                    None => self.abandon(&mut cursor, reason).await?,
-                });
-            }
-        }
+        let outcome = self.wait(&run, Duration::ZERO).await?;
         self.answer(&run, outcome, page).await
     }
 

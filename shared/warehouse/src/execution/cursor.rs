@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use mayfly_catalog::{Error, Result, SqlState};
 
-use super::run::{Context, Ending, Record, Run, Script};
+use super::run::{Context, Ending, Manner, Record, Run, Script};
 use crate::{Request, Session, split_script};
 
 pub(super) struct Cursor<'a> {
@@ -13,8 +13,7 @@ pub(super) struct Cursor<'a> {
     pub context: Context,
     /// What the state machine will yet be charged if the run ends here.
     pub closing_transitions: u64,
-    /// The session ends with the run.
-    pub is_direct: bool,
+    pub manner: Manner,
     statements: Vec<&'a str>,
 }
 
@@ -24,12 +23,17 @@ impl<'a> Cursor<'a> {
         if statements.is_empty() {
             return Err(Error::new(SqlState::SYNTAX_ERROR, "\"sql\" holds no statement"));
         }
-        let (started, context, is_direct) = (script.submitted, script.before.clone(), script.is_direct);
-        Ok(Self { run, position: 0, started, context, closing_transitions: 0, is_direct, statements })
+        let (started, context) = (script.submitted, script.before.clone());
+        let manner = Manner { closes_session: script.is_direct || script.manner.closes_session, ..script.manner };
+        Ok(Self { run, position: 0, started, context, closing_transitions: 0, manner, statements })
     }
 
-    pub fn is_last(&self) -> bool {
+    fn is_last(&self) -> bool {
         self.position + 1 >= self.statements.len()
+    }
+
+    pub fn goes_on_after(&self, ending: &Ending) -> bool {
+        !self.is_last() && (self.manner.passes_failures || matches!(ending, Ending::Finished { .. }))
     }
 
     pub fn request(&self) -> Request {
@@ -54,7 +58,7 @@ impl<'a> Cursor<'a> {
         if self.is_last() {
             return Ok(Some(record));
         }
-        if matches!(record.ending, Ending::Failed(_)) {
+        if !self.goes_on_after(&record.ending) {
             return self.run.create(Run::OUTCOME, record).await.map(Some);
         }
         (self.position, self.started, self.context) = (self.position + 1, Utc::now(), record.after);

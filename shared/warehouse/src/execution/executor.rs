@@ -26,6 +26,8 @@ pub struct Settings {
     pub revision: String,
     /// How long the API works on a request before it leaves it to the state machine.
     pub handover: Duration,
+    /// How long it then waits for the end before it answers.
+    pub patience: Duration,
     /// How long a step goes on starting statements. The last one then still has most of the function's time.
     pub step: Duration,
     /// How long a run may take. The state machine's own timeout is longer, so that the steps can report this one.
@@ -38,6 +40,7 @@ impl Default for Settings {
             function: Function::with_memory_mb(2048),
             revision: String::new(),
             handover: Duration::from_secs(10),
+            patience: Duration::ZERO,
             step: Duration::from_secs(60),
             run: Duration::from_secs(6 * 3600),
         }
@@ -178,11 +181,11 @@ impl Executor {
 
     /// Records how the current statement ended, unless another attempt has. Returns the outcome if the run is over.
     pub(super) async fn record(&mut self, cursor: &mut Cursor<'_>, mut ending: Ending) -> Result<Option<Record>> {
-        let goes_on = !cursor.is_last() && matches!(ending, Ending::Finished { .. });
+        let goes_on = cursor.goes_on_after(&ending);
         if matches!(ending, Ending::Failed(_)) && cursor.context.session.transaction.is_some() {
             self.fail_transaction(cursor).await?;
         }
-        let warning = if cursor.is_direct && !goes_on { self.end_session(cursor).await? } else { None };
+        let warning = if cursor.manner.closes_session && !goes_on { self.end_session(cursor).await? } else { None };
         let mut after = cursor.context.clone();
         if goes_on {
             after.base = self.warehouse.commit_number().await?;
@@ -212,7 +215,7 @@ impl Executor {
         let ends_it = tokio::spawn(async move {
             matches!(mayfly_dialect::parse(&sql), Ok(Statement::Control(Control::Commit | Control::Rollback)))
         });
-        if ends_it.await.unwrap_or_default() {
+        if cursor.manner.is_atomic || ends_it.await.unwrap_or_default() {
             session.roll_back();
         }
         session.fail();

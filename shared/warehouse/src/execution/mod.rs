@@ -8,6 +8,7 @@
 //! work/ID/rows/N/ATTEMPT/P.json  further pages of rows; the record names the one attempt that counts
 //! work/ID/sessions/ATTEMPT       a session that is too large for a record
 //! work/ID/stop.json              why the run must stop: it was cancelled, or a task failed
+//! work/ID/alive.json             when the server that runs it last said so; the one object that is overwritten
 //! ```
 //!
 //! Each object is created once and never changed, so the first attempt to write a record decides for all others,
@@ -20,7 +21,9 @@
 
 mod answer;
 mod cursor;
+mod detached;
 mod executor;
+mod in_process;
 mod machine;
 mod maintain;
 mod pages;
@@ -30,9 +33,11 @@ mod submit;
 mod watch;
 
 pub use answer::{Answer, PageId, Part, Status};
+pub use detached::Ended;
 pub use executor::{Executor, Invocation, Settings};
+pub use in_process::InProcess;
 pub use machine::{Input, Progress, Report, State, Task};
 pub use maintain::MaintainState;
-pub use pages::{Fragment, Page};
-pub use run::RunId;
+pub use pages::{Fragment, Page, Pages, TextRows};
+pub use run::{Manner, RunId};
 pub use submit::Scheduler;

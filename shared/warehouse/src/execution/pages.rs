@@ -33,17 +33,34 @@ pub struct Fragment {
 }
 
 /// Where all of a statement's rows are.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Pages {
-    pub first: Page,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pages {
+    pub(super) first: Page,
     /// How many there are, with the first.
-    pub count: usize,
+    pub(super) count: usize,
     /// The others are `1.json`, `2.json` and so on, in this folder of the run.
-    pub folder: String,
+    folder: String,
+    #[serde(default)]
+    pub rows: u64,
+    /// Of the rows as JSON.
+    #[serde(default)]
+    pub bytes: u64,
+}
+
+/// Each cell as Postgres prints it.
+pub type TextRows = Vec<Vec<Option<String>>>;
+
+impl Page {
+    /// `None` in the middle of a row, whose fragments `wide_row` collects.
+    pub fn text(&self, wide_row: &mut String) -> serde_json::Result<Option<TextRows>> {
+        let Some(Fragment { text, last }) = &self.fragment else { return serde_json::from_str(self.rows.get()) };
+        wide_row.push_str(text);
+        last.then(|| Ok(vec![serde_json::from_str(&std::mem::take(wide_row))?])).transpose()
+    }
 }
 
 impl Pages {
-    pub async fn read(&self, run: &Run, number: usize) -> Result<Page> {
+    pub(super) async fn read(&self, run: &Run, number: usize) -> Result<Page> {
         match number {
             0 => Ok(self.first.clone()),
             _ => run.read(&format!("{}/{number}.json", self.folder)).await,
@@ -58,12 +75,14 @@ pub(super) struct PageWriter {
     count: usize,
     /// The rows of the page being filled, separated by commas.
     rows: String,
+    /// The rows and the bytes of all pages.
+    added: (u64, u64),
 }
 
 impl PageWriter {
     pub fn new(run: Run, position: usize) -> Self {
         let folder = format!("rows/{position}/{}", Uuid::new_v4().simple());
-        Self { run, folder, first: None, count: 0, rows: String::new() }
+        Self { run, folder, first: None, count: 0, rows: String::new(), added: (0, 0) }
     }
 
     pub async fn finish(mut self) -> Result<Pages> {
@@ -71,10 +90,11 @@ impl PageWriter {
             self.end_page(None).await?;
         }
         let first = self.first.ok_or_else(|| Error::internal("a result has no first page"))?;
-        Ok(Pages { first, count: self.count, folder: self.folder })
+        Ok(Pages { first, count: self.count, folder: self.folder, rows: self.added.0, bytes: self.added.1 })
     }
 
     async fn add(&mut self, row: &str) -> Result<()> {
+        self.added = (self.added.0 + 1, self.added.1 + row.len() as u64);
         let limit = if self.count == 0 { FIRST_PAGE_BYTES } else { PAGE_BYTES };
         if self.rows.len() + row.len() > limit && (self.count == 0 || !self.rows.is_empty()) {
             self.end_page(None).await?;

@@ -47,8 +47,23 @@ pub(super) struct Script {
     pub before: Context,
     /// The execution was started with the SQL.
     pub is_direct: bool,
+    #[serde(default)]
+    pub manner: Manner,
+    /// A server runs it, and says so now and then.
+    #[serde(default)]
+    pub is_attended: bool,
     /// What the API's function left to the state machine.
     pub handover: Option<Handover>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Manner {
+    /// The session ends with the run.
+    pub closes_session: bool,
+    /// A failed statement does not end the run.
+    pub passes_failures: bool,
+    /// The run began its own transaction, so a failure rolls that back.
+    pub is_atomic: bool,
 }
 
 /// The right to continue a session. It has the script, so that the run can be ended if the API's function dies.
@@ -107,7 +122,15 @@ impl Script {
     /// One that arrives now, when the newest commit is `base`.
     pub fn new(sql: String, session: Saved, base: u64) -> Self {
         let before = Context { session, base, spent: Usage::default() };
-        Self { sql, submitted: Utc::now(), before, is_direct: false, handover: None }
+        Self {
+            sql,
+            submitted: Utc::now(),
+            before,
+            is_direct: false,
+            manner: Manner::default(),
+            is_attended: false,
+            handover: None,
+        }
     }
 }
 
@@ -121,6 +144,7 @@ impl Run {
     pub const SCRIPT: &str = "script.json";
     pub const CLAIM: &str = "claim.json";
     pub const OUTCOME: &str = "outcome.json";
+    pub const ALIVE: &str = "alive.json";
     const STOP: &str = "stop.json";
 
     /// The name of the record of a statement that is not the last.

@@ -13,6 +13,7 @@ use super::executor::{Executor, Reached};
 use super::run::{Claim, Handover, Record, Run, RunId, Script};
 use super::saved::Saved;
 use super::watch::Watch;
+use crate::Session;
 
 /// Less than the day for which a run's objects are kept, so that a token never outlasts the claim that used it up.
 const EXCLUSIVE_TOKEN_LIFE: Duration = Duration::from_secs(23 * 3600);
@@ -21,11 +22,22 @@ const EXCLUSIVE_TOKEN_LIFE: Duration = Duration::from_secs(23 * 3600);
 #[async_trait]
 pub trait Scheduler: Send + Sync {
     async fn start(&self, id: RunId) -> Result<()>;
+
+    /// Whether its runs end with this process.
+    fn attends(&self) -> bool {
+        false
+    }
 }
 
 impl Executor {
-    /// Starts `sql` in the session that the run `token` ended with, or else in a new one.
-    pub async fn submit(mut self, sql: String, token: Option<RunId>, scheduler: &dyn Scheduler) -> Result<Answer> {
+    /// Starts `sql` in the session that the run `token` ended with, or else in the caller's `new` one.
+    pub async fn submit(
+        mut self,
+        sql: String,
+        token: Option<RunId>,
+        new: Session,
+        scheduler: &dyn Scheduler,
+    ) -> Result<Answer> {
         let (submitted, now) = (Utc::now(), Instant::now());
         self.usage.gateway_requests += 1;
         let mut session = self.session_after(token).await?;
@@ -33,7 +45,14 @@ impl Executor {
         let exclusive = token.filter(|_| session.is_exclusive);
         let run = self.run(exclusive.map_or_else(RunId::random, RunId::successor));
         // The earlier run's objects may expire while this one needs them.
-        session.replace(&run, &session.load(&run).await?).await?;
+        let value = if token.is_some() { session.load(&run).await? } else { new.clone() };
+        if value.user_id != new.user_id {
+            return Err(Error::new(
+                SqlState::CONNECTION_DOES_NOT_EXIST,
+                "the session is another user's; start a new one",
+            ));
+        }
+        session.replace(&run, &value).await?;
         let script = Script { submitted, ..Script::new(sql, session, newest.number()) };
         let mut cursor = Cursor::new(run.clone(), &script)?;
         if let Some(token) = exclusive {
@@ -59,7 +78,7 @@ impl Executor {
         usage.s3_puts += 1;
         let Cursor { position, started, .. } = cursor;
         let handover = Some(Handover { position, started, usage, wave, revision: self.settings.revision.clone() });
-        let stored = Script { handover, ..script.clone() };
+        let stored = Script { handover, is_attended: scheduler.attends(), ..script.clone() };
         let handing_over = async {
             run.create(Run::SCRIPT, stored).await?;
             scheduler.start(run.id).await
@@ -70,6 +89,11 @@ impl Executor {
                 let message = format!("it is unknown how much of the request committed ({})", cause.message);
                 Error::new(SqlState::STATEMENT_COMPLETION_UNKNOWN, message)
             })?;
+            return Ok(self.first_answer(&run, outcome).await);
+        }
+        if !self.settings.patience.is_zero()
+            && let Ok(Some(outcome)) = self.wait(&run, self.settings.patience).await
+        {
             return Ok(self.first_answer(&run, outcome).await);
         }
         Ok(Answer::running(run.id))

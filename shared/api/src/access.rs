@@ -1,0 +1,53 @@
+//! Who is calling `/v1`.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_warehouse::Session;
+
+use crate::{Api, Refusal, TokenHash};
+
+pub enum Access {
+    /// A stack has one token, which acts as `admin`.
+    Token(TokenHash),
+    /// The secret of a user's access key is a token, and the key signs for the Data API.
+    Keys,
+}
+
+/// Comes before everything else, the reading of the body included. It gives the request its caller's new session.
+pub(crate) async fn authorize(State(api): State<Arc<Api>>, mut request: Request, next: Next) -> Response {
+    let credentials =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).unwrap_or_default().1;
+    match session_of(&api, token.trim()).await {
+        Ok(session) => {
+            request.extensions_mut().insert(session);
+            next.run(request).await
+        }
+        Err(Error { state: state @ SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message }) => {
+            let refusal = Refusal::new(StatusCode::UNAUTHORIZED, state, message);
+            ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+        }
+        Err(error) => Refusal::from(error).into_response(),
+    }
+}
+
+async fn session_of(api: &Api, token: &str) -> Result<Session> {
+    match (&api.access, token.split_once('_')) {
+        (Access::Token(hash), _) if hash.matches(token) => return Ok(Session::default()),
+        (Access::Keys, Some((id, _))) => {
+            if let Some((key, user)) = api.warehouse.access_key(id).await?
+                && TokenHash::of(&key.secret).matches(token)
+            {
+                return Session::of_user(&user);
+            }
+        }
+        _ => {}
+    }
+    let message = "the token is missing or wrong; send \"Authorization: Bearer TOKEN\"";
+    Err(Error::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message))
+}

@@ -1,0 +1,123 @@
+//! A server takes its stored runs to their ends itself. Given a stack, it leaves to that a run which fans out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use chrono::Utc;
+use mayfly_catalog::{Error, Result, SqlState};
+use tokio::sync::Semaphore;
+
+use super::cursor::Cursor;
+use super::executor::{Executor, Invocation, Reached, Settings};
+use super::pages::PageWriter;
+use super::run::{Run, RunId, Script, Wave};
+use super::submit::Scheduler;
+use super::watch::Watch;
+use crate::merge::scratch_folder;
+use crate::{Step, Warehouse};
+
+/// Redshift's limit on active statements.
+const RUNS_AT_ONCE: usize = 500;
+const HEARTBEAT: Duration = Duration::from_secs(15);
+
+pub struct InProcess {
+    warehouse: Warehouse,
+    pub settings: Settings,
+    places: Arc<Semaphore>,
+}
+
+impl InProcess {
+    /// Its settings make the API hand over every request at once, so that no work is cut short and done again.
+    pub fn new(warehouse: Warehouse) -> Self {
+        let usual = Settings::default();
+        let function = warehouse.equivalent_function();
+        let settings = Settings { function, handover: Duration::ZERO, patience: usual.handover, ..usual };
+        Self { warehouse, settings, places: Arc::new(Semaphore::new(RUNS_AT_ONCE)) }
+    }
+}
+
+#[async_trait]
+impl Scheduler for InProcess {
+    async fn start(&self, id: RunId) -> Result<()> {
+        let place = self.places.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("the server is running {RUNS_AT_ONCE} requests; try again when some have ended");
+            Error::new(SqlState::INSUFFICIENT_RESOURCES, message)
+        })?;
+        let executor = Executor::new(&self.warehouse, &self.settings, Invocation::lasting(self.settings.run));
+        tokio::spawn(async move {
+            let run = executor.run(id);
+            if let Err(error) = executor.attend(&run).await {
+                tracing::error!(%id, %error, "a request could not be ended");
+            }
+            drop(place);
+        });
+        Ok(())
+    }
+
+    fn attends(&self) -> bool {
+        true
+    }
+}
+
+impl Executor {
+    async fn attend(mut self, run: &Run) -> Result<()> {
+        let script: Script = run.read(Run::SCRIPT).await?;
+        let mut cursor = Cursor::new(run.clone(), &script)?;
+        let ended = tokio::select! {
+            ended = self.run_to_end(&mut cursor) => ended,
+            never = keep_alive(run) => never,
+        };
+        match ended {
+            Ok(()) => Ok(()),
+            Err(error) => self.abandon(&mut cursor, error).await.map(drop),
+        }
+    }
+
+    async fn run_to_end(&mut self, cursor: &mut Cursor<'_>) -> Result<()> {
+        let watch = Watch { deadline: self.invocation.deadline, stoppable: true };
+        let mut reached = Reached::Statement;
+        loop {
+            reached = match reached {
+                Reached::End(_) => return Ok(()),
+                Reached::Deadline => return Err(self.run_too_long()),
+                Reached::Statement => self.advance(cursor, watch.deadline, watch).await?,
+                Reached::Wave(wave) => match self.warehouse.stack_for(&cursor.request().sql) {
+                    Some(stack) => {
+                        // The state machine passes over the statements that have a record.
+                        stack.start(cursor.run.id).await?;
+                        while self.wait(&cursor.run, HEARTBEAT).await?.is_none() {
+                            if std::time::Instant::now() > watch.deadline {
+                                return Err(self.run_too_long());
+                            }
+                        }
+                        return Ok(());
+                    }
+                    None => self.run_waves(cursor, wave, watch).await?,
+                },
+            };
+        }
+    }
+
+    async fn run_waves(&mut self, cursor: &mut Cursor<'_>, Wave { job, tasks }: Wave, watch: Watch) -> Result<Reached> {
+        let (warehouse, mut session) = (self.warehouse.clone(), cursor.session().await?);
+        let mut pages = PageWriter::new(cursor.run.clone(), cursor.position);
+        let waves = async move {
+            let summary = warehouse.run_waves(&mut session, Step::Wave { job, tasks }, &mut pages).await?;
+            Ok((Step::Done(summary), pages.finish().await?, session))
+        };
+        let attempt = watch.over(&cursor.run, Box::pin(waves)).await?;
+        self.warehouse.discard(vec![scratch_folder(&cursor.request())]).await;
+        self.conclude(cursor, attempt).await
+    }
+}
+
+async fn keep_alive<T>(run: &Run) -> T {
+    loop {
+        tokio::time::sleep(HEARTBEAT).await;
+        let now = serde_json::json!(Utc::now()).to_string();
+        if let Err(error) = run.store.put_scratch(&run.key(Run::ALIVE), now.into()).await {
+            tracing::warn!(%error, "a request's sign of life was not stored");
+        }
+    }
+}
