@@ -55,8 +55,7 @@ pub use grammar::{
     Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, parse_as, split_script,
 };
 pub use limits::{MAX_TABLE_KEYS, MAX_VIEW_DEPTH};
-pub use names::{DATABASE, MAX_NAME_BYTES, NameCase, TableName};
-pub use names::{DATABASE, MAX_NAME_BYTES, TableName, check_database};
+pub use names::{DATABASE, MAX_NAME_BYTES, NameCase, TableName, check_database};
 pub use parameters::{Parameter, Unbound, with_named_parameters, with_parameters};
 pub use quoting::{in_quotes, quote_name, quote_text};
 pub use session::{configure, session_builder};
