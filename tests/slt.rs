@@ -2,10 +2,13 @@
 //!
 //! Cells are separated by spaces. A null is `NULL` and an empty string `(empty)`. `statement error (22003)` expects a
 //! SQLSTATE; a pattern without parentheses is matched against `ERROR 22003: message`.
+//!
+//! A statement must also return the columns with which it is described.
 
 use std::path::Path;
 
 use mayfly_catalog::Error;
+use mayfly_warehouse::split_script;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
 use crate::harness::Db;
@@ -48,7 +51,11 @@ impl DB for Db {
     type ColumnType = DefaultColumnType;
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        let described = self.describe(sql, &[]);
         let answer = self.try_run(sql)?;
+        if split_script(sql)?.len() == 1 {
+            assert_eq!(described.map(|it| it.columns), Ok(answer.summary.columns.clone()), "described: {sql}");
+        }
         if answer.summary.columns.is_empty() {
             let count = answer.summary.tag.rsplit(' ').next().and_then(|count| count.parse().ok());
             return Ok(DBOutput::StatementComplete(count.unwrap_or(0)));

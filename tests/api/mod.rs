@@ -1,6 +1,8 @@
 //! The HTTP API and the steps behind it, in this process and on a folder.
 
 pub mod client;
+mod handoff;
+mod in_process;
 mod maintain;
 mod requests;
 mod rig;

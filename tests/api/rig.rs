@@ -41,7 +41,7 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         let options = Options { create: true, ..options };
         let warehouse = Warehouse::open(folder.path().to_str().unwrap(), options).await.unwrap();
-        let setup = Machine { warehouse, settings: unhurried(), handover, own_id: RunId::random(), tries: 1 };
+        let setup = Machine::on(warehouse, handover);
         assert_eq!(setup.finish(json!({"sql": numbers("t")})).await["next"], "finish");
 
         let machine = Machine { settings: settings.clone(), own_id: RunId::random(), ..setup };
@@ -107,6 +107,10 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub fn on(warehouse: Warehouse, handover: Handover) -> Self {
+        Self { warehouse, settings: unhurried(), handover, own_id: RunId::random(), tries: 1 }
+    }
+
     pub async fn finish(&self, mut state: Value) -> Value {
         while !matches!(state["next"].as_str(), Some("finish" | "fail")) {
             state = self.step(state).await;
