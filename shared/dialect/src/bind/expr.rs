@@ -82,6 +82,13 @@ impl Binder<'_> {
             Syntax::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
                 self.junction(syntax, op, scope, position)
             }
+            Syntax::BinaryOp { left, op: BinaryOperator::Overlaps, right }
+                if let (Syntax::Tuple(left), Syntax::Tuple(right)) = (left.as_ref(), right.as_ref())
+                    && left.len() == 2 =>
+            {
+                let bounds = self.exprs(left.iter().chain(right), scope)?;
+                self.function("overlaps", bounds)
+            }
             Syntax::BinaryOp { .. } => self.operator_chain(syntax, scope),
             Syntax::UnaryOp { op, expr } => self.unary(op, expr, scope),
             Syntax::Function(function) => self.call(function, scope),

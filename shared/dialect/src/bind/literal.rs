@@ -31,26 +31,26 @@ pub(super) fn literal(value: &Value) -> Result<Typed> {
     }
 }
 
-/// `INTERVAL '1 day'`, or `INTERVAL '1' DAY` with a whole number.
+/// `INTERVAL '1 day'`, `INTERVAL '1' DAY` or `INTERVAL '1 2:03' DAY TO MINUTE`.
 pub(super) fn interval_literal(syntax: &ast::Interval) -> Result<Typed> {
-    refuse(&[
-        (syntax.last_field.is_some(), "an interval with TO"),
-        (syntax.fractional_seconds_precision.is_some(), "an interval with a precision for its seconds"),
-    ])?;
+    let places = syntax.fractional_seconds_precision;
+    refuse(&[(places.is_some_and(|places| places < 6), "an interval with fewer than 6 places for its seconds")])?;
     let ast::Expr::Value(ast::ValueWithSpan {
         value: Value::SingleQuotedString(text) | Value::Number(text, _), ..
     }) = syntax.value.as_ref()
     else {
         return Err(Error::unsupported("INTERVAL of an expression (multiply an interval by it)"));
     };
-    let unit = match &syntax.leading_field {
-        Some(field) => Part::parse(&field.to_string().to_lowercase())
-            .filter(|unit| *unit == Part::Second || *unit <= Part::Millennium && text.trim().parse::<i64>().is_ok())
-            .ok_or_else(|| {
-                Error::unsupported(format!("INTERVAL '{}' {field} (put the unit in the quotes)", excerpt(text)))
-            })?,
-        None => Part::Second,
+    let unit = |field: &ast::DateTimeField| {
+        let unit = Part::parse(&field.to_string().to_lowercase()).filter(|unit| *unit <= Part::Millennium);
+        unit.ok_or_else(|| {
+            Error::unsupported(format!("INTERVAL '{}' {field} (put the unit in the quotes)", excerpt(text)))
+        })
     };
-    let value = interval::parse(text, unit).map_err(|fault| fault.explain(text, SqlType::Interval))?;
+    let value = match syntax.leading_field.as_ref().map(unit).transpose()? {
+        Some(first) => interval::parse_fields(text, first, syntax.last_field.as_ref().map_or(Ok(first), unit)?),
+        None => interval::parse(text, Part::Second),
+    };
+    let value = value.map_err(|fault| fault.explain(text, SqlType::Interval))?;
     Ok(Typed::literal(ScalarValue::IntervalMonthDayNano(Some(value)), SqlType::Interval))
 }

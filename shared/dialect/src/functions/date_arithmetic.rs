@@ -1,35 +1,47 @@
-//! Arithmetic on dates, times and intervals; the present time; and time zones. The session's zone is UTC.
+//! Arithmetic on dates, times and intervals.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::*;
 use chrono::Datelike;
-use mayfly_catalog::SqlType::{self, *};
+use itertools::Itertools;
+use mayfly_catalog::SqlType::*;
 use mayfly_catalog::{Error, Result, SqlState};
 
 use super::arithmetic::division_by_zero;
+use super::casts::style;
 use super::kernel::{Args, Kernel};
 use super::{Call, Function, invalid_argument};
 use crate::error::excerpt;
 use crate::rules::Typed;
 use crate::types::TEXT;
-use crate::values::calendar::{DAY, SECOND, add_months, checked_date, checked_timestamp, civil};
+use crate::values::calendar::{DAY, WEEKDAYS, add_months, checked_date, checked_timestamp, civil, month_number};
 use crate::values::interval;
-use crate::values::zone::Zone;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::rewrite(&["getdate"], |call| present(call, SECOND, Timestamp)),
-    Function::rewrite(&["sysdate", "localtimestamp"], |call| present(call, 1, Timestamp)),
-    Function::rewrite(&["current_timestamp", "now"], |call| present(call, 1, TimestampTz)),
-    Function::rewrite(&["current_date"], |call| present(call, 1, Date)),
-    Function::rewrite(&["current_time"], |call| present(call, 1, TimeTz)),
-    Function::rewrite(&["localtime"], |call| present(call, 1, Time)),
-    Function::rewrite(&["date"], |call| call.exactly().and_then(|[value]| value.cast(Date, false))),
-    Function::new(&["add_months"], |call| call.takes(&[Timestamp, BigInt])?.returns(Timestamp), add_months_to_end),
-    Function::new(&["last_day"], |call| call.takes(&[Date])?.returns(Date), last_day),
-    Function::new(&["convert_timezone"], bind_convert_timezone, convert_timezone),
-    Function::rewrite(&["timezone"], at_time_zone),
+    Function::rewrite(&["date"], |call| call.exactly().and_then(|[value]| value.cast(Date, false)))
+        .doc("DATE(timestamp)", "The same as a cast to `DATE`."),
+    Function::new(&["add_months"], |call| call.takes(&[Timestamp, BigInt])?.returns(Timestamp), add_months_to_end).doc(
+        "ADD_MONTHS(timestamp, count)",
+        "The timestamp `count` months later. The last day of a month stays the last.",
+    ),
+    Function::new(&["last_day"], |call| call.takes(&[Date])?.returns(Date), last_day)
+        .doc("LAST_DAY(date)", "The last date of its month."),
+    Function::new(&["next_day"], |call| call.takes(&[Date, TEXT])?.returns(Date), next_day).doc(
+        "NEXT_DAY(date, weekday)",
+        "The first later date that falls on the weekday, whose name may be cut short, as in `'Th'`.",
+    ),
+    Function::new(&["months_between"], |call| call.takes(&[Timestamp, Timestamp])?.returns(Double), months_between)
+        .doc(
+            "MONTHS_BETWEEN(end, start)",
+            "Whole if both fall on the same day of the month, or both on the last. Otherwise the rest counts in 31sts.",
+        ),
+    Function::new(&["age"], bind_age, age).doc(
+        "AGE([end,] start)",
+        "The interval in years, months, days and time. By default it ends at the start of today.",
+    ),
     Function::hidden(ADD_DAYS),
     Function::hidden(ADD_INTERVAL),
+    Function::hidden(ADD_LOCAL_INTERVAL),
     Function::hidden(ADD_INTERVALS),
     Function::hidden(NEGATE_INTERVAL),
     Function::hidden(MULTIPLY_INTERVAL),
@@ -50,6 +62,20 @@ pub(crate) const ADD_INTERVAL: Kernel = Kernel::new("add_interval", |args| {
         let (months, days, micros) = interval::parts(length(row));
         let moved = if months == 0 { start(row) } else { add_months(start(row), months as i64)? };
         (i128::from(moved) + days * i128::from(DAY) + micros).try_into().ok()
+    })
+});
+
+/// For an instant and a style: months and days are counted on the zone's calendar, and the time as it passes.
+pub(crate) const ADD_LOCAL_INTERVAL: Kernel = Kernel::new("add_local_interval", |args| {
+    let (start, length, zone) = (micros(args, 0), args.values::<IntervalMonthDayNanoType>(1), style(args, 2)?.zone);
+    moments(args, |row| {
+        let (months, days, micros) = interval::parts(length(row));
+        let mut moved = start(row);
+        if months != 0 || days != 0 {
+            let local = add_months(zone.to_local(moved)?, months as i64)?;
+            moved = zone.to_utc(local.checked_add((days as i64).checked_mul(DAY)?)?)?;
+        }
+        moved.checked_add(micros as i64)
     })
 });
 
@@ -123,15 +149,8 @@ fn intervals(args: &Args, value: impl Fn(usize) -> Option<IntervalMonthDayNano>)
     args.map::<IntervalMonthDayNanoType>(|row| in_range(value(row)))
 }
 
-fn in_range<T>(value: Option<T>) -> Result<T> {
+pub(super) fn in_range<T>(value: Option<T>) -> Result<T> {
     value.ok_or_else(|| Error::new(SqlState::DATETIME_FIELD_OVERFLOW, "a date, timestamp or interval is out of range"))
-}
-
-/// The statement's start is a constant, so that every task sees the same.
-fn present(call: Call, resolution: i64, sql_type: SqlType) -> Result<Typed> {
-    let start =
-        if call.name == "getdate" { call.environment.statement_start } else { call.environment.transaction_start };
-    call.exactly().and_then(|[]| Typed::instant(start.timestamp_micros() / resolution * resolution).coerce(sql_type))
 }
 
 /// Unlike DATEADD, this keeps the last day of a month the last.
@@ -153,43 +172,57 @@ fn days_left(micros: i64) -> i64 {
     i64::from(date.num_days_in_month()) - i64::from(date.day())
 }
 
-fn bind_convert_timezone(mut call: Call) -> Result<Typed> {
-    if call.args.len() == 2 {
-        call.args.insert(0, Typed::text("UTC"));
-    }
-    call.takes(&[TEXT, TEXT, Timestamp])?.returns(Timestamp)
-}
-
-/// AT TIME ZONE gives the local time of an instant, or the instant of a local time.
-fn at_time_zone(call: Call) -> Result<Typed> {
-    let (now, error) = (call.environment, call.mismatch());
-    let [zone, value] = call.exactly()?;
-    match value.sql_type {
-        Timestamp => super::call("convert_timezone", vec![zone, Typed::text("UTC"), value], now)?.coerce(TimestampTz),
-        _ if value.can_become(TimestampTz) => {
-            super::call("convert_timezone", vec![zone, value.coerce(TimestampTz)?], now)
-        }
-        _ => Err(error),
-    }
-}
-
-fn convert_timezone(args: &Args) -> Result<ArrayRef> {
-    let (from, to, local) = (args.text(0), args.text(1), micros(args, 2));
-    let mut last = None;
-    args.map::<TimestampMicrosecondType>(|row| {
-        let names = (from(row), to(row));
-        let (from, to) = match last {
-            Some((last_names, zones)) if last_names == names => zones,
-            _ => last.insert((names, (zone(names.0)?, zone(names.1)?))).1,
+fn next_day(args: &Args) -> Result<ArrayRef> {
+    let (start, name) = (args.values::<Date32Type>(0), args.text(1));
+    args.map::<Date32Type>(|row| {
+        let (start, name) = (i64::from(start(row)), name(row).trim_ascii());
+        let starts_so = |day: &&str| day.get(..name.len()).is_some_and(|head| head.eq_ignore_ascii_case(name));
+        let Ok(wanted) = WEEKDAYS.iter().positions(starts_so).exactly_one() else {
+            return Err(invalid_argument(format!(
+                "\"{}\" is not a day of the week; write it like Monday",
+                excerpt(name)
+            )));
         };
-        in_range(from.to_utc(local(row)).and_then(|utc| to.to_local(utc)))
+        let present = i64::from(civil(start).weekday().num_days_from_sunday());
+        in_range(checked_date(start + 1 + (wanted as i64 - present - 1).rem_euclid(7)))
     })
 }
 
-/// As in POSIX, the offset in a name such as `UTC+2` counts hours west.
-fn zone(name: &str) -> Result<Zone> {
-    let zone = Zone::parse(name);
-    zone.ok_or_else(|| {
-        invalid_argument(format!("time zone \"{}\" is not known; write it like America/New_York", excerpt(name)))
+fn months_between(args: &Args) -> Result<ArrayRef> {
+    let (end, start) = (micros(args, 0), micros(args, 1));
+    args.map::<Float64Type>(|row| {
+        let (end, start) = (end(row), start(row));
+        let (months, days, time) = calendar_difference(end, start);
+        let is_whole = days == 0 || days_left(end) == 0 && days_left(start) == 0;
+        Ok(months as f64 + if is_whole { 0.0 } else { (days * DAY + time) as f64 / (31 * DAY) as f64 })
     })
+}
+
+fn bind_age(mut call: Call) -> Result<Typed> {
+    if call.args.len() == 1 {
+        call.args.insert(0, super::call("current_date", Vec::new(), call.environment)?);
+    }
+    call.takes(&[Timestamp, Timestamp])?.returns(Interval)
+}
+
+/// As in Postgres, missing days are borrowed from the earlier date's month.
+fn age(args: &Args) -> Result<ArrayRef> {
+    let (end, start) = (micros(args, 0), micros(args, 1));
+    intervals(args, |row| {
+        let (later, earlier) = (end(row).max(start(row)), end(row).min(start(row)));
+        let (mut months, mut days, time) = calendar_difference(later, earlier);
+        days += time.div_euclid(DAY);
+        if days < 0 {
+            (months, days) = (months - 1, days + i64::from(civil(earlier.div_euclid(DAY)).num_days_in_month()));
+        }
+        let signed = |part: i64| i128::from(if end(row) < start(row) { -part } else { part });
+        interval::new(signed(months), signed(days), signed(time.rem_euclid(DAY)))
+    })
+}
+
+/// Months, days of the month and times of day, each subtracted on its own.
+fn calendar_difference(end: i64, start: i64) -> (i64, i64, i64) {
+    let [last, first] = [end, start].map(|micros| civil(micros.div_euclid(DAY)));
+    let days = i64::from(last.day()) - i64::from(first.day());
+    (month_number(last) - month_number(first), days, end.rem_euclid(DAY) - start.rem_euclid(DAY))
 }

@@ -4,7 +4,10 @@
 mod arithmetic;
 mod casts;
 mod choices;
+mod clock;
 pub(crate) mod date_arithmetic;
+mod date_formats;
+mod date_order;
 mod date_parts;
 pub(crate) mod kernel;
 pub(crate) mod keys;
@@ -13,6 +16,7 @@ pub(crate) mod patterns;
 mod rounding;
 mod settings;
 pub(crate) mod strings;
+mod zones;
 
 use std::sync::{Arc, LazyLock};
 
@@ -33,8 +37,12 @@ const FAMILIES: &[&[Function]] = &[
     arithmetic::FUNCTIONS,
     casts::FUNCTIONS,
     choices::FUNCTIONS,
+    clock::FUNCTIONS,
     date_arithmetic::FUNCTIONS,
+    date_formats::FUNCTIONS,
+    date_order::FUNCTIONS,
     date_parts::FUNCTIONS,
+    zones::FUNCTIONS,
     keys::FUNCTIONS,
     math::FUNCTIONS,
     patterns::FUNCTIONS,

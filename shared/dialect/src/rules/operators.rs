@@ -2,14 +2,17 @@
 
 use std::fmt::Display;
 
+use datafusion::common::ScalarValue;
 use mayfly_catalog::SqlType::{self, *};
 use mayfly_catalog::{Error, Result, SqlState};
 
+use super::ambient::Ambient;
 use super::coerce::wider;
 use super::{Origin, Typed};
 use crate::Arithmetic::{self, Add, Divide, Multiply, Subtract};
 use crate::functions::{date_arithmetic as dates, math, strings};
 use crate::types::Family;
+use crate::values::interval;
 
 pub(crate) fn arithmetic(left: Typed, op: Arithmetic, right: Typed) -> Result<Typed> {
     let error = no_such_operator(&left, op, &right);
@@ -18,6 +21,7 @@ pub(crate) fn arithmetic(left: Typed, op: Arithmetic, right: Typed) -> Result<Ty
     let (left_type, right_type) = (left.sql_type, right.sql_type);
     let moment = |sql_type: SqlType| if sql_type == Date { Timestamp } else { sql_type };
     let signed = |value: Typed| if op == Subtract { negate(value) } else { Ok(value) };
+    let style = Ambient::current().style;
     match (left_type, op, right_type) {
         _ if left_type.is_number() && right_type.is_number() => numeric(left, op, right),
         _ if op == Add && left_type.is_text() && right_type.is_text() => strings::concatenate(vec![left, right]),
@@ -30,6 +34,13 @@ pub(crate) fn arithmetic(left: Typed, op: Arithmetic, right: Typed) -> Result<Ty
             Ok(dates::DIVIDE_INTERVAL.apply([left, right.coerce(Double)?], Interval))
         }
         (_, Multiply, Interval) if left_type.is_number() => arithmetic(right, op, left),
+        (TimestampTz, Add | Subtract, SmallInt | Integer | BigInt) if !style.zone.is_utc() => {
+            let day = Typed::literal(ScalarValue::IntervalMonthDayNano(interval::new(0, 1, 0)), Interval);
+            arithmetic(left, op, arithmetic(day, Multiply, right)?)
+        }
+        (TimestampTz, Add | Subtract, Interval) if !style.zone.is_utc() => {
+            Ok(dates::ADD_LOCAL_INTERVAL.apply([left, signed(right)?, Typed::style(style)], TimestampTz))
+        }
         (Date | Timestamp | TimestampTz, Add | Subtract, SmallInt | Integer | BigInt) => {
             Ok(dates::ADD_DAYS.apply([left, signed(right.coerce(BigInt)?)?], left_type))
         }
@@ -37,7 +48,10 @@ pub(crate) fn arithmetic(left: Typed, op: Arithmetic, right: Typed) -> Result<Ty
             Ok(dates::ADD_INTERVAL.apply([left.coerce(moment(left_type))?, signed(right)?], moment(left_type)))
         }
         (Date, Add, Time) => Ok(dates::DATE_AT_TIME.apply([left, right], Timestamp)),
-        (Date, Add, TimeTz) => Ok(dates::DATE_AT_TIME.apply([left, right], TimestampTz)),
+        (Date, Add, TimeTz) => {
+            let offset = right.time_offset();
+            Ok(dates::DATE_AT_TIME.apply([left, right.local()?], Timestamp).shifted(-offset, TimestampTz))
+        }
         (SmallInt | Integer | BigInt | Interval | Time | TimeTz, Add, Date | Timestamp | TimestampTz)
         | (Interval, Add, Time | TimeTz) => arithmetic(right, op, left),
         (Date, Subtract, Date) => Ok(dates::DAYS_BETWEEN.apply([left, right], Integer)),
@@ -88,10 +102,17 @@ fn operand(value: Typed, op: Arithmetic, other: &Typed) -> Result<Typed> {
         Interval if matches!(op, Multiply | Divide) => value.coerce(Double),
         // After a minus, a literal may be either a moment or a length of time.
         _ if known.is_instant() || known.is_time() => match op {
-            Subtract => value.clone().coerce(known).or_else(|_| value.coerce(Interval)),
-            _ if known == Date => value.clone().coerce(Integer).or_else(|_| value.coerce(Interval)),
+            Subtract if known == Date => first_that_reads(value, &[Date, Integer], Interval),
+            Subtract => first_that_reads(value, &[known], Interval),
+            _ if known == Date => first_that_reads(value, &[Integer], Interval),
             _ => value.coerce(Interval),
         },
+        Interval => first_that_reads(value, &[Interval, Timestamp], Interval),
         _ => value.coerce(known),
     }
+}
+
+/// Reads a literal as one of `types`, or else as `last`, whose error is the one to report.
+fn first_that_reads(literal: Typed, types: &[SqlType], last: SqlType) -> Result<Typed> {
+    types.iter().find_map(|sql_type| literal.clone().coerce(*sql_type).ok()).map_or_else(|| literal.coerce(last), Ok)
 }

@@ -79,8 +79,8 @@ impl Part {
     /// Reads a name in lower case.
     pub fn parse(name: &str) -> Option<Self> {
         Some(match name {
-            "microsecond" | "microseconds" | "microsec" | "microsecs" | "usecond" | "useconds" | "us" | "usec"
-            | "usecs" => Self::Microsecond,
+            "microsecond" | "microseconds" | "microsecon" | "microsec" | "microsecs" | "usecond" | "useconds"
+            | "us" | "usec" | "usecs" => Self::Microsecond,
             "millisecond" | "milliseconds" | "millisec" | "millisecs" | "millisecon" | "msecond" | "mseconds"
             | "ms" | "msec" | "msecs" => Self::Millisecond,
             "second" | "seconds" | "s" | "sec" | "secs" => Self::Second,
@@ -93,7 +93,7 @@ impl Part {
             "year" | "years" | "y" | "yr" | "yrs" => Self::Year,
             "decade" | "decades" | "dec" | "decs" => Self::Decade,
             "century" | "centuries" | "c" | "cent" | "cents" => Self::Century,
-            "millennium" | "millennia" | "mil" | "mils" => Self::Millennium,
+            "millennium" | "millenniums" | "millennia" | "mil" | "mils" => Self::Millennium,
             "dayofweek" | "dow" | "dw" | "weekday" => Self::DayOfWeek,
             "dayofyear" | "doy" | "dy" | "yearday" => Self::DayOfYear,
             "epoch" => Self::Epoch,

@@ -39,7 +39,7 @@ pub(crate) fn scale(interval: Interval, apply: impl Fn(f64) -> f64) -> Option<In
     in_range.then(|| new(months as i128, days as i128, micros.round() as i128))?
 }
 
-/// Reads text such as `1 year 2 mons`, `1w, 1h` or `3 days 04:05:06 ago`. A bare number counts `default_unit`s.
+/// Reads text such as `1 year 2 mons`, `1w, 1h`, `1-6` or `3 days 04:05:06 ago`. A bare number counts `default_unit`s.
 pub(crate) fn parse(text: &str, default_unit: Part) -> Result<Interval, Fault> {
     let text = text.to_ascii_lowercase();
     let text = text.trim_ascii().trim_start_matches('@').trim_ascii();
@@ -49,24 +49,29 @@ pub(crate) fn parse(text: &str, default_unit: Part) -> Result<Interval, Fault> {
     }
     let (mut months, mut days, mut micros) = (0, 0, 0);
     while !rest.is_empty() {
-        let length = rest
-            .bytes()
-            .enumerate()
-            .take_while(|(at, byte)| b"0123456789.:".contains(byte) || *at == 0 && b"+-".contains(byte));
-        let (quantity, tail) = rest.split_at(length.count());
+        let sign = if rest.starts_with('-') { -1 } else { 1 };
+        let unsigned = rest.strip_prefix(['+', '-']).unwrap_or(rest).trim_ascii_start();
+        let (quantity, tail) =
+            unsigned.split_at(unsigned.bytes().take_while(|byte| b"0123456789.:-".contains(byte)).count());
         let tail = tail.trim_ascii_start();
         let (unit, tail) = tail.split_at(tail.bytes().take_while(u8::is_ascii_alphabetic).count());
         rest = tail.trim_start_matches([' ', ',']);
         if quantity.contains(':') && unit.is_empty() {
-            micros += clock(quantity)?;
+            micros += sign * clock(quantity)?;
+            continue;
+        }
+        if let Some((years, more)) = quantity.split_once('-') {
+            let more = more.parse::<u8>().ok().filter(|more| *more < 12 && unit.is_empty()).ok_or(Malformed)?;
+            months += sign * (parse_decimal(years, 18, 0)? * 12 + i128::from(more));
             continue;
         }
         let unit = match unit {
             "" if rest.contains(':') => Part::Day,
+            "" if default_unit == Part::Hour && !rest.is_empty() => Part::Day,
             "" if rest.is_empty() => default_unit,
             name => Part::parse(name).filter(|part| *part <= Part::Millennium).ok_or(Malformed)?,
         };
-        let quantity = parse_decimal(quantity, 27, 9)?;
+        let quantity = sign * parse_decimal(quantity, 27, 9)?;
         let in_days = match unit.length() {
             Length::Months(length) => {
                 let total = quantity * i128::from(length);
@@ -85,11 +90,29 @@ pub(crate) fn parse(text: &str, default_unit: Part) -> Result<Interval, Fault> {
     new(sign * months, sign * days, sign * micros).ok_or(OutOfRange)
 }
 
+/// Reads the text of `INTERVAL '...' first TO last`, and drops what is smaller than `last`.
+pub(crate) fn parse_fields(text: &str, first: Part, last: Part) -> Result<Interval, Fault> {
+    let text = text.trim_ascii();
+    // Without names of units, one sign stands for the whole.
+    let signed = text
+        .strip_prefix('-')
+        .filter(|rest| !rest.contains(|next: char| next.is_alphabetic() || next == '+') && !rest.contains(" -"));
+    let (sign, text) = signed.map_or((1, text), |rest| (-1, rest));
+    let hours = if first == Part::Minute && last == Part::Second && text.matches(':').count() == 1 { "0:" } else { "" };
+    let (months, days, micros) = parts(parse(&format!("{hours}{text}"), last)?);
+    let (months, days, micros) = match last.length() {
+        _ if last <= Part::Second => (months, days, micros),
+        Length::Months(length) => (months - months % i128::from(length), 0, 0),
+        Length::Micros(length) => (months, days, micros - micros % i128::from(length)),
+    };
+    new(sign * months, sign * days, sign * micros).ok_or(OutOfRange)
+}
+
 fn clock(text: &str) -> Result<i128, Fault> {
-    let mut fields = text.trim_start_matches(['+', '-']).split(':');
+    let mut fields = text.split(':');
     let mut micros = 0;
     for (unit, field) in [HOUR, MINUTE, SECOND].into_iter().zip(fields.by_ref()) {
         micros += parse_decimal(field, 18, 6)? * i128::from(unit / SECOND);
     }
-    if fields.next().is_some() { Err(Malformed) } else { Ok(if text.starts_with('-') { -micros } else { micros }) }
+    if fields.next().is_some() || text.contains('-') { Err(Malformed) } else { Ok(micros) }
 }

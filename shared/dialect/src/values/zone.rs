@@ -91,11 +91,10 @@ impl Zone {
     /// Reads a zone in a timestamp or an argument, where a bare offset counts hours west, as in POSIX.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let text = text.trim_ascii();
-        let abbreviated = Self::abbreviations().find(|(short, ..)| short.eq_ignore_ascii_case(text));
-        abbreviated
-            .map(|(_, offset, _)| Self::Fixed(offset))
-            .or_else(|| Self::named(text))
-            .or_else(|| Self::posix(text))
+        static OFFSETS: LazyLock<HashMap<&str, i64>> =
+            LazyLock::new(|| Zone::abbreviations().map(|(name, offset, _)| (name, offset)).collect());
+        let abbreviated = OFFSETS.get(text.to_ascii_uppercase().as_str());
+        abbreviated.map(|offset| Self::Fixed(*offset)).or_else(|| Self::named(text)).or_else(|| Self::posix(text))
     }
 
     /// Each with its offset, and whether it is a summer time.
