@@ -220,6 +220,8 @@ async fn describe(latest: &Snapshot, key: &EntryKey) -> Result<String> {
         (EntryKey::Schema(name), _) => format!("the schema \"{name}\""),
         (EntryKey::Snapshot(name), _) => format!("the snapshot \"{name}\""),
         (EntryKey::Name(_, name), _) => format!("\"{name}\""),
+        (EntryKey::Overloads(_, name), _) => format!("the function \"{name}\""),
+        (EntryKey::Function(_), _) => "a function".into(),
         (EntryKey::Members(_), _) => "a schema's list of tables".into(),
         (_, None) => "a setting".into(),
         (_, Some(id)) => match latest.get(&EntryKey::Object(id)).await?.map(|entry| entry.value) {

@@ -74,7 +74,11 @@ fn dangling(key: &EntryKey, entries: &Entries) -> Option<Error> {
                 if value(EntryKey::Name(*schema, object.name().into())) == Some(&Value::Id(*id)));
             is_named && object.reads().iter().all(|used| entries.contains_key(&EntryKey::Dependent(*used, *id)))
         }
-        (EntryKey::Dependent(used, user), _) => exists(used) && exists(user),
+        (EntryKey::Overloads(schema, name), Value::Ids(ids)) => ids.iter().all(|id| {
+            matches!(value(EntryKey::Function(*id)), Some(Value::Function(it)) if it.schema == *schema && it.name == *name)
+                && entries.contains_key(&EntryKey::Schema(schema.clone()))
+        }),
+        (EntryKey::Dependent(used, user), _) => (exists(used) || entries.contains_key(&EntryKey::Function(*used))) && exists(user),
         (EntryKey::Files(table) | EntryKey::Publication(table), _) => exists(table),
         _ => true,
     };

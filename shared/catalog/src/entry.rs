@@ -9,7 +9,8 @@ use uuid::Uuid;
 use crate::temporary::is_temporary;
 use crate::user::{Roster, USERS};
 use crate::{
-    Column, FileSet, Key, KeyKind, NamedSnapshot, Publication, SchemaId, Span, Table, TableId, User, View, checksum,
+    Column, FileSet, Function, Key, KeyKind, NamedSnapshot, Publication, SchemaId, Span, Table, TableId, User, View,
+    checksum,
 };
 
 /// What a name in a schema stands for.
@@ -54,7 +55,7 @@ impl Object {
         }
     }
 
-    /// What it depends on: a bound view's sources, or the other tables that a table's keys reference.
+    /// What it depends on: a bound view's sources and functions, or the other tables that a table's keys reference.
     pub(crate) fn reads(&self) -> Vec<Uuid> {
         let referenced = |key: &Key| match key.kind {
             KeyKind::Foreign { table, .. } if table != self.id() => Some(table),
@@ -62,7 +63,10 @@ impl Object {
         };
         match self {
             Self::Table(table) => table.definition.keys.iter().filter_map(referenced).collect(),
-            Self::View(view) => view.sources().iter().map(|source| source.id).collect(),
+            Self::View(view) => {
+                let functions = view.calls().iter().flat_map(|call| call.functions.iter().copied());
+                view.sources().iter().map(|source| source.id).chain(functions).collect()
+            }
         }
     }
 }
@@ -87,6 +91,9 @@ pub(crate) enum EntryKey {
     Rows(TableId),
     Files(TableId),
     Publication(TableId),
+    /// The functions of one name in one schema.
+    Overloads(String, String),
+    Function(Uuid),
     Roster,
     User(String),
 }
@@ -103,11 +110,12 @@ impl EntryKey {
     /// The id of what the entry is about.
     pub fn subject(&self) -> Option<Uuid> {
         match self {
-            Self::Retention | Self::Snapshot(_) | Self::Schema(_) => None,
+            Self::Retention | Self::Snapshot(_) | Self::Schema(_) | Self::Overloads(..) => None,
             Self::Roster | Self::User(_) => Some(USERS),
             Self::Members(id)
             | Self::Name(id, _)
             | Self::Object(id)
+            | Self::Function(id)
             | Self::Comments(id)
             | Self::Dependents(id)
             | Self::Dependent(id, _)
@@ -133,6 +141,8 @@ pub(crate) enum Value {
     Seconds(u64),
     Snapshot(NamedSnapshot),
     Id(Uuid),
+    Ids(Vec<Uuid>),
+    Function(Arc<Function>),
     Object(Object),
     Comments(BTreeMap<u32, String>),
     Files(FileSet),

@@ -92,6 +92,8 @@ impl SqlState {
     pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
     pub const DUPLICATE_OBJECT: Self = Self(*b"42710");
     pub const DUPLICATE_ALIAS: Self = Self(*b"42712");
+    pub const DUPLICATE_FUNCTION: Self = Self(*b"42723");
+    pub const AMBIGUOUS_FUNCTION: Self = Self(*b"42725");
     pub const GROUPING_ERROR: Self = Self(*b"42803");
     pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
     pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
@@ -106,6 +108,7 @@ impl SqlState {
     pub const DUPLICATE_SCHEMA: Self = Self(*b"42P06");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
     pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");
+    pub const INVALID_FUNCTION_DEFINITION: Self = Self(*b"42P13");
     pub const INVALID_TABLE_DEFINITION: Self = Self(*b"42P16");
     pub const INVALID_OBJECT_DEFINITION: Self = Self(*b"42P17");
     pub const INSUFFICIENT_RESOURCES: Self = Self(*b"53000");

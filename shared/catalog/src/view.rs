@@ -29,6 +29,19 @@ pub struct Binding {
     /// The view's own. Their ids count from 1.
     pub columns: Vec<Column>,
     pub sources: Vec<ViewSource>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<ViewCall>,
+}
+
+/// The users' functions that a bound view calls by one name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ViewCall {
+    /// As the query names them.
+    pub schema: Option<String>,
+    pub name: String,
+    pub functions: Vec<Uuid>,
+    /// They came before a built-in function of that name.
+    pub hide_built_in: bool,
 }
 
 /// A table or a view that a bound view reads.
@@ -53,6 +66,10 @@ impl View {
     /// What the view depends on.
     pub fn sources(&self) -> &[ViewSource] {
         self.binding.as_ref().map_or(&[], |binding| &binding.sources)
+    }
+
+    pub fn calls(&self) -> &[ViewCall] {
+        self.binding.as_ref().map_or(&[], |binding| &binding.calls)
     }
 
     /// The source that the query knows by this name.

@@ -19,7 +19,10 @@ pub const MAX_RELATIONS: usize = 20_000;
 pub const MAX_PLAN_DEPTH: usize = 500;
 /// Views stacked on one another.
 pub const MAX_VIEW_DEPTH: usize = 100;
-/// A view's query or a column's default, which the catalog keeps.
+/// Users' functions that call one another.
+pub const MAX_FUNCTION_DEPTH: usize = 32;
+pub const MAX_FUNCTION_PARAMETERS: usize = 32;
+/// A view's query, a function's body or a column's default, which the catalog keeps.
 pub const MAX_STORED_SQL_BYTES: usize = 1024 * 1024;
 pub const MAX_COMMENT_BYTES: usize = 65_535;
 pub const MAX_TABLE_KEYS: usize = 1600;

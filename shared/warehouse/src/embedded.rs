@@ -29,8 +29,11 @@ impl Warehouse {
         let warehouse = Self { progress: progress.clone(), ..self.metered() };
         let request = Request { id: Uuid::now_v7().simple().to_string(), base: None, sql: sql.to_owned() };
         let cursors = session.cursor_folders();
-        let running =
-            timeout::within(session.statement_timeout(), progress, warehouse.run_to_end(session, &request, sink));
+        let running = timeout::within(
+            timeout::limit_for(sql, session.statement_timeout()),
+            progress,
+            warehouse.run_to_end(session, &request, sink),
+        );
         let outcome = AssertUnwindSafe(running).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the statement crashed")));
         // A failed transaction will commit nothing, so nobody need wait for its end.

@@ -23,6 +23,7 @@ mod embedded;
 mod engine;
 pub mod execution;
 mod filters_first;
+mod functions;
 mod handoff;
 mod login;
 mod memory;

@@ -9,14 +9,15 @@ use mayfly_dialect::{MAX_VIEW_DEPTH, Named, Query, Relations, TableName, ViewQue
 use mayfly_storage::StoredTable;
 use uuid::Uuid;
 
-use crate::names;
 use crate::statements::Context;
+use crate::{functions, names};
 
 impl Context<'_> {
     /// The tables and views that `query` reads, as the transaction sees them.
     pub async fn relations(&mut self, query: &Query) -> Result<Relations> {
-        let mut resolver = Resolver::new(self.transaction);
         let mut relations = Relations::new();
+        relations.functions = functions::reached_by(self.transaction, &self.session.search_path, query.calls()).await?;
+        let mut resolver = Resolver::new(self.transaction).searching(&self.session.search_path);
         for name in query.tables().into_iter().filter(|name| name.version.is_none()) {
             let object = names::object(resolver.transaction, &self.session.search_path, &name).await?;
             relations.insert(name, resolver.resolve(object).await?);
@@ -24,7 +25,8 @@ impl Context<'_> {
         for name in query.tables() {
             if let Some(version) = &name.version {
                 let (object, mut past) = self.object_at(&name, version).await?;
-                relations.insert(name, Resolver::new(&mut past).resolve(object).await?);
+                relations
+                    .insert(name, Resolver::new(&mut past).searching(&self.session.search_path).resolve(object).await?);
             }
         }
         Ok(relations)
@@ -35,6 +37,8 @@ impl Context<'_> {
 pub(crate) struct Resolver<'a> {
     pub transaction: &'a mut Transaction,
     with_rows: bool,
+    /// Where the functions are that late-binding views and other functions call without a schema.
+    search_path: Vec<String>,
     /// The views that enclose the one being loaded, outermost first.
     path: Vec<Uuid>,
     /// Each with the number of views stacked in it.
@@ -43,13 +47,23 @@ pub(crate) struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(transaction: &'a mut Transaction) -> Self {
-        Self { transaction, with_rows: true, path: Vec::new(), loaded: HashMap::new() }
+        Self {
+            transaction,
+            with_rows: true,
+            search_path: vec!["public".into()],
+            path: Vec::new(),
+            loaded: HashMap::new(),
+        }
     }
 
     /// For learning what columns a query has, perhaps as the view `within`. Its tables are empty, so that it does not
     /// conflict with their writers.
     pub fn without_rows(transaction: &'a mut Transaction, within: Option<Uuid>) -> Self {
         Self { with_rows: false, path: Vec::from_iter(within), ..Self::new(transaction) }
+    }
+
+    pub fn searching(self, search_path: &[String]) -> Self {
+        Self { search_path: search_path.to_vec(), ..self }
     }
 
     pub async fn resolve(&mut self, object: Object) -> Result<Named> {
@@ -85,6 +99,10 @@ impl<'a> Resolver<'a> {
     async fn load_view(&mut self, view: &Arc<View>) -> Result<(Named, usize)> {
         let query = parse_view(view)?;
         let (mut relations, mut depth) = (Relations::new(), 0);
+        relations.functions = match view.binding {
+            Some(_) => functions::reached_by_view(self.transaction, &self.search_path, view).await?,
+            None => functions::reached_by(self.transaction, &self.search_path, query.calls()).await?,
+        };
         self.path.push(view.id);
         for name in query.tables() {
             let object = source_of(self.transaction, view, &name).await?;

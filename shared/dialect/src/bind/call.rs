@@ -39,7 +39,7 @@ impl Binder<'_> {
             if let ("decode", Some(first)) = (name, call.args.first()) {
                 call.args.iter().try_for_each(|_| self.cost.charge_copy(first))?;
             }
-            let value = self.function(name, call.args)?;
+            let value = self.scalar_call(&function.name, name, call.args, scope)?;
             if has_clauses || duplicates.is_some() || function.null_treatment.is_some() || !clauses.is_empty() {
                 return Err(syntax(format!(
                     "{name} is not an aggregate or window function, and takes none of their clauses"

@@ -69,6 +69,7 @@ impl Binder<'_> {
         use ast::Expr as Syntax;
         match syntax {
             Syntax::Value(value) => match (&value.value, &self.unbound) {
+                (Value::Placeholder(name), _) if let Some(argument) = self.function_argument(name, scope) => argument,
                 (Value::Placeholder(name), Some(unbound)) => unbound.value(name),
                 (value, _) => literal(value),
             },

@@ -20,6 +20,7 @@ mod scope;
 mod select;
 mod set_operation;
 mod subquery;
+pub(crate) mod user_function;
 mod values;
 pub(crate) mod version;
 pub(crate) mod view;
@@ -46,7 +47,29 @@ use crate::rules::shields::separate_lists;
 use crate::{Environment, IntoSql, Query, ResultColumn, TableName, Unbound};
 
 /// What the names in a query stand for.
-pub type Relations = HashMap<TableName, Named>;
+#[derive(Clone, Default)]
+pub struct Relations {
+    named: HashMap<TableName, Named>,
+    pub functions: user_function::Functions,
+}
+
+impl Relations {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn insert(&mut self, name: TableName, named: Named) {
+        self.named.insert(name, named);
+    }
+}
+
+impl std::ops::Deref for Relations {
+    type Target = HashMap<TableName, Named>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.named
+    }
+}
 
 #[derive(Clone)]
 pub enum Named {
@@ -95,6 +118,7 @@ struct Binder<'a> {
     /// How often each name has been given out.
     names: HashMap<String, usize>,
     cost: cost::Cost,
+    inlining: user_function::Inlining,
 }
 
 /// A plan, and its columns as the query sees them.
@@ -153,6 +177,7 @@ impl<'a> Binder<'a> {
             with_queries,
             names,
             cost,
+            inlining: Default::default(),
         }
     }
 

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use mayfly_catalog::{Column, Error, Result, SeenColumn, SqlState, View};
+use mayfly_catalog::{Column, Error, Result, SeenColumn, SqlState, View, ViewCall};
 
 use super::cost::Spent;
 use super::scope::Field;
@@ -31,6 +31,7 @@ pub struct ViewQuery {
 pub struct ViewShape {
     pub columns: Vec<Column>,
     pub seen: HashMap<TableName, Vec<SeenColumn>>,
+    pub calls: Vec<ViewCall>,
 }
 
 /// For each relation of a new view, its columns and whether the query has used them.
@@ -46,10 +47,11 @@ pub fn view_shape(
     let mut binder = Binder { watched: Some(Watched::new()), ..Binder::new(relations, None) };
     let _literals = Ambient::reading_literals(Style::of(settings, Ambient::current().now));
     let columns = columns_of(&binder.view_rows(query, names)?);
+    let calls = binder.functions_used();
     let seen = binder.watched.into_iter().flatten().map(|(name, columns)| {
         (name, columns.into_iter().map(|(column, used)| SeenColumn { used: used.get(), ..column }).collect())
     });
-    Ok(ViewShape { columns, seen: seen.collect() })
+    Ok(ViewShape { columns, seen: seen.collect(), calls })
 }
 
 /// The columns that a view has now.

@@ -7,6 +7,7 @@ pub(crate) mod change;
 pub(crate) mod comment;
 pub(crate) mod create_table;
 pub(crate) mod cursor;
+pub(crate) mod function;
 pub(crate) mod history;
 mod nesting;
 pub(crate) mod prepare;
@@ -96,6 +97,7 @@ pub enum Statement {
     Publish(TableName),
     Unpublish(TableName),
     Control(Control),
+    Function(function::FunctionStatement),
     History(history::History),
     Cursor(cursor::Cursor),
     Prepared(prepare::Prepared),
@@ -181,6 +183,8 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         Ok(Statement::Prepared(statement))
     } else if let Some(statement) = user::parse(parser)? {
         Ok(Statement::Users(statement))
+    } else if let Some(statement) = function::parse(parser)? {
+        Ok(Statement::Function(statement))
     } else if parser.sees_query() {
         Ok(match Query::parse_with_target(parser)? {
             (query, None) => Statement::Query(query),

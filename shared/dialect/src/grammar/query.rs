@@ -18,6 +18,7 @@ pub struct Query {
     /// `None` stands for INSERT's DEFAULT VALUES, and for a statement that is no query.
     pub(crate) tree: Option<Arc<ast::Query>>,
     tables: Vec<TableName>,
+    calls: Vec<TableName>,
 }
 
 /// One place in which a query names a stored table.
@@ -33,6 +34,11 @@ impl Query {
     /// The stored tables that the query names, each once: no WITH queries and no table functions.
     pub fn tables(&self) -> Vec<TableName> {
         self.tables.clone()
+    }
+
+    /// The names of the functions that it calls, each once.
+    pub fn calls(&self) -> &[TableName] {
+        &self.calls
     }
 
     /// How many of its items are calls of SET_CONFIG, if it is a SELECT that has exactly one row.
@@ -56,7 +62,7 @@ impl Query {
     }
 
     pub(super) fn default_values() -> Self {
-        Self { tree: None, tables: Vec::new() }
+        Self { tree: None, tables: Vec::new(), calls: Vec::new() }
     }
 
     pub(crate) fn tree(&self) -> Result<&ast::Query> {
@@ -89,18 +95,19 @@ impl Query {
         sources: &[ast::TableWithJoins],
         mut exprs: impl Iterator<Item = &'e ast::Expr>,
     ) -> Result<Self> {
-        let mut finder = TableFinder { mentions: Vec::new(), enclosing: vec![WithClause::of(with)] };
+        let mut finder = TableFinder { enclosing: vec![WithClause::of(with)], ..TableFinder::default() };
         let mut walk = || {
             with.iter().try_for_each(|with| with.visit(&mut finder))?;
             sources.iter().try_for_each(|source| source.visit(&mut finder))?;
             exprs.try_for_each(|expr| expr.visit(&mut finder))
         };
         walk().break_value().map_or(Ok(()), Err)?;
-        Ok(Self { tree: None, tables: tables_of(finder.mentions) })
+        Ok(Self { tree: None, tables: tables_of(finder.mentions), calls: Vec::from_iter(finder.calls) })
     }
 
     fn new(tree: Box<ast::Query>) -> Result<Self> {
-        Ok(Self { tables: tables_of(mentions(&tree)?), tree: Some(tree.into()) })
+        let finder = walk(&tree)?;
+        Ok(Self { tables: tables_of(finder.mentions), calls: Vec::from_iter(finder.calls), tree: Some(tree.into()) })
     }
 }
 
@@ -109,8 +116,12 @@ fn tables_of(mentions: Vec<Mention>) -> Vec<TableName> {
 }
 
 pub(super) fn mentions(tree: &ast::Query) -> Result<Vec<Mention>> {
+    Ok(walk(tree)?.mentions)
+}
+
+fn walk(tree: &ast::Query) -> Result<TableFinder> {
     let mut finder = TableFinder::default();
-    tree.visit(&mut finder).break_value().map_or(Ok(finder.mentions), Err)
+    tree.visit(&mut finder).break_value().map_or(Ok(finder), Err)
 }
 
 impl std::fmt::Debug for Query {
@@ -122,6 +133,7 @@ impl std::fmt::Debug for Query {
 #[derive(Default)]
 struct TableFinder {
     mentions: Vec<Mention>,
+    calls: BTreeSet<TableName>,
     enclosing: Vec<WithClause>,
 }
 
@@ -172,6 +184,13 @@ impl Visitor for TableFinder {
                 }),
                 Err(error) => return ControlFlow::Break(error),
             }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Error> {
+        if let ast::Expr::Function(call) = expr {
+            self.calls.extend(TableName::parse(&call.name));
         }
         ControlFlow::Continue(())
     }

@@ -6,6 +6,7 @@ pub(crate) mod compare;
 pub(crate) mod conditional;
 pub(crate) mod moments;
 pub(crate) mod operators;
+pub(crate) mod overloads;
 pub(crate) mod shields;
 
 use std::sync::{Arc, OnceLock};

@@ -1,10 +1,12 @@
 //! The statement that a run has come to.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
 use mayfly_catalog::{Error, Result, SqlState};
 
 use super::run::{Context, Ending, Manner, Record, Run, Script};
-use crate::{Request, Session, split_script};
+use crate::{Request, Session, split_script, timeout};
 
 pub(super) struct Cursor<'a> {
     pub run: Run,
@@ -39,6 +41,12 @@ impl<'a> Cursor<'a> {
     pub fn request(&self) -> Request {
         let (id, sql) = (format!("{}/{}", self.run.id, self.position), self.statements[self.position].to_owned());
         Request { id, base: Some(self.context.base), sql }
+    }
+
+    /// What `statement_timeout` leaves to the statement.
+    pub fn time_left(&self) -> Option<Duration> {
+        let limit = timeout::limit_for(self.statements[self.position], self.context.session.statement_timeout)?;
+        Some(limit.saturating_sub((Utc::now() - self.started).to_std().unwrap_or_default()))
     }
 
     pub async fn session(&self) -> Result<Session> {

@@ -117,7 +117,8 @@ impl Executor {
     /// Runs statements until the run ends, one fans out, or `pause` has passed.
     pub(super) async fn advance(&mut self, cursor: &mut Cursor<'_>, pause: Instant, watch: Watch) -> Result<Reached> {
         loop {
-            let attempt = watch.over(&cursor.run, Box::pin(self.planning(cursor).await?)).await?;
+            let planning = Box::pin(self.planning(cursor).await?);
+            let attempt = watch.over_statement(cursor, planning).await?;
             match self.conclude(cursor, attempt).await? {
                 Reached::Statement if Instant::now() < pause => {}
                 reached => return Ok(reached),

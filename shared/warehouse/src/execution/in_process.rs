@@ -106,7 +106,7 @@ impl Executor {
             let summary = warehouse.run_waves(&mut session, Step::Wave { job, tasks }, &mut pages).await?;
             Ok((Step::Done(summary), pages.finish().await?, session))
         };
-        let attempt = watch.over(&cursor.run, Box::pin(waves)).await?;
+        let attempt = watch.over_statement(cursor, Box::pin(waves)).await?;
         self.warehouse.discard(vec![scratch_folder(&cursor.request())]).await;
         self.conclude(cursor, attempt).await
     }

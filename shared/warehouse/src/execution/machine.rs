@@ -202,7 +202,7 @@ impl Executor {
             let step = warehouse.merge(&mut session, &reports.job, &outputs, &mut pages).await?;
             Ok((step, pages.finish().await?, session))
         };
-        let attempt = watch.over(&cursor.run, Box::pin(merging)).await?;
+        let attempt = watch.over_statement(cursor, Box::pin(merging)).await?;
         self.conclude(cursor, attempt).await
     }
 

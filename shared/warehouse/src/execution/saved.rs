@@ -1,5 +1,7 @@
 //! A session between two statements of a run, or between two runs.
 
+use std::time::Duration;
+
 use mayfly_catalog::{Error, Result, Span, decode, encode};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -16,6 +18,8 @@ pub(super) struct Saved {
     pub transaction: Option<TransactionStatus>,
     /// It has a transaction or temporary tables, so only one request may continue it.
     pub is_exclusive: bool,
+    #[serde(default)]
+    pub statement_timeout: Option<Duration>,
     content: Content,
 }
 
@@ -61,6 +65,7 @@ impl Saved {
                 self.content = Content::Object { key, span };
             }
         }
+        self.statement_timeout = session.statement_timeout();
         (self.transaction, self.is_exclusive) = (session.transaction(), !session.has_only_settings());
         Ok(())
     }

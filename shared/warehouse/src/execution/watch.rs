@@ -6,7 +6,9 @@ use futures::future::BoxFuture;
 use mayfly_catalog::{Error, Result, SqlState};
 use tokio::task::JoinSet;
 
+use super::cursor::Cursor;
 use super::run::Run;
+use crate::timeout::timed_out;
 
 const STOP_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -28,6 +30,22 @@ pub(super) struct Watch {
 }
 
 impl Watch {
+    /// For work on the cursor's statement.
+    pub async fn over_statement<T: Send + 'static>(
+        self,
+        cursor: &Cursor<'_>,
+        work: BoxFuture<'static, Result<T>>,
+    ) -> Result<Attempt<T>> {
+        match cursor.time_left() {
+            None => self.over(&cursor.run, work).await,
+            Some(Duration::ZERO) => Ok(Attempt::Interrupted(timed_out())),
+            Some(left) => {
+                let attempt = tokio::time::timeout(left, self.over(&cursor.run, work)).await;
+                attempt.unwrap_or_else(|_| Ok(Attempt::Interrupted(timed_out())))
+            }
+        }
+    }
+
     /// An error means that another try may succeed.
     pub async fn over<T: Send + 'static>(self, run: &Run, work: BoxFuture<'static, Result<T>>) -> Result<Attempt<T>> {
         if self.stoppable

@@ -7,6 +7,7 @@ use mayfly_dialect::{CreateView, Query, RelationKind, Relations, TableName, view
 use uuid::Uuid;
 
 use super::{Action, Context};
+use crate::functions;
 use crate::names::{already_exists, check_kind, no_schema};
 use crate::relations::Resolver;
 
@@ -65,8 +66,9 @@ async fn bind(
     column_names: &[String],
     objects: Vec<(TableName, Object)>,
 ) -> Result<Binding> {
-    let mut resolver = Resolver::without_rows(context.transaction, Some(id));
-    let mut relations = Relations::new();
+    let (mut relations, path) = (Relations::new(), &context.session.search_path);
+    relations.functions = functions::reached_by(context.transaction, path, query.calls()).await?;
+    let mut resolver = Resolver::without_rows(context.transaction, Some(id)).searching(path);
     for (name, object) in &objects {
         relations.insert(name.clone(), resolver.resolve(object.clone()).await?);
     }
@@ -75,7 +77,7 @@ async fn bind(
         let columns = shape.seen.remove(&name).unwrap_or_default();
         ViewSource { schema: name.schema, name: name.name, id: object.id(), columns }
     });
-    Ok(Binding { sources: sources.collect(), columns: shape.columns })
+    Ok(Binding { sources: sources.collect(), columns: shape.columns, calls: shape.calls })
 }
 
 /// A bound view keeps its columns, and may gain more after them.

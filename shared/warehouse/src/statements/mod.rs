@@ -11,6 +11,7 @@ mod create_view;
 mod cursor;
 mod drop;
 mod explain;
+mod function;
 mod history;
 mod insert;
 mod keys;
@@ -104,6 +105,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         }
         Statement::DropSchema { names, if_exists, cascade } => schema::drop(context, names, *if_exists, *cascade).await,
         Statement::Explain { statement, verbose } => Box::pin(explain::explain(context, statement, *verbose)).await,
+        Statement::Function(statement) => function::function(context, statement).await,
         Statement::History(statement) => history::prepare(context, statement).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
         Statement::Lock(names) => lock::lock(context, names).await,

@@ -1,8 +1,9 @@
 //! CREATE SCHEMA and DROP SCHEMA.
 
 use itertools::Itertools;
-use mayfly_catalog::{Error, Result, SqlState, TEMP_SCHEMA};
+use mayfly_catalog::{Error, Object, Result, SqlState, TEMP_SCHEMA};
 
+use super::function::drop_functions;
 use super::{Action, Context};
 use crate::dependents::drop_all;
 use crate::names::no_schema;
@@ -37,14 +38,16 @@ pub(super) async fn drop(
             None => return Err(no_schema(name)),
         };
         let members = transaction.members(schema).await?;
-        if let Some(member) = members.first().filter(|_| !cascade) {
+        let functions = transaction.functions(Some(name)).await?;
+        let first = members.first().map(Object::name).or(functions.first().map(|function| function.name.as_str()));
+        if let Some(member) = first.filter(|_| !cascade) {
             let message = format!(
-                "cannot drop schema \"{name}\", which holds \"{}\"; add CASCADE to drop all that it holds",
-                member.name()
+                "cannot drop schema \"{name}\", which holds \"{member}\"; add CASCADE to drop all that it holds"
             );
             return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
         }
         drop_all(transaction, members, cascade).await?;
+        drop_functions(transaction, &functions, cascade).await?;
         transaction.drop_schema(name, schema);
     }
     Ok(Action::Commit("DROP SCHEMA"))
