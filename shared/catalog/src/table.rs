@@ -69,6 +69,9 @@ pub struct Column {
     pub initial: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
+    /// COLLATE CASE_INSENSITIVE. It changes how values compare, and not how they are stored.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub case_insensitive: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +96,7 @@ impl Column {
             encoding: None,
             initial: None,
             identity: None,
+            case_insensitive: false,
         }
     }
 }

@@ -23,6 +23,7 @@ impl SqlType {
             Self::Interval => 1186,
             Self::TimeTz => 1266,
             Self::Decimal { .. } => 1700,
+            Self::HllSketch => 2935,
             Self::Super => 4000,
             Self::Varbyte(_) => 6551,
         }
@@ -47,6 +48,7 @@ impl SqlType {
             Self::TimestampTz => "timestamptz",
             Self::Varbyte(_) => "varbyte",
             Self::Super => "super",
+            Self::HllSketch => "hllsketch",
             Self::Interval => "interval",
         }
     }

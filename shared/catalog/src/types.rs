@@ -27,6 +27,8 @@ pub enum SqlType {
     Varbyte(u32),
     /// A scalar, an array or an object, whose type only the value knows.
     Super,
+    /// A HyperLogLog sketch, held as its text.
+    HllSketch,
     /// Expressions and results only: no column has this type.
     Interval,
 }
@@ -51,6 +53,7 @@ impl fmt::Display for SqlType {
             Self::Timestamp => f.write_str("timestamp without time zone"),
             Self::TimestampTz => f.write_str("timestamp with time zone"),
             Self::Varbyte(bytes) => write!(f, "binary varying({bytes})"),
+            Self::HllSketch => f.write_str("hllsketch"),
             Self::Interval => f.write_str("interval"),
         }
     }

@@ -8,7 +8,7 @@ use crate::error::syntax;
 use crate::grammar::create_table::{ColumnRef, SortStyle, Style};
 use crate::limits::{MAX_INTERLEAVED_COLUMNS, MAX_SORT_KEY_COLUMNS, MAX_TABLE_COLUMNS};
 use crate::types::Family;
-use crate::{Element, ResultColumn, TableLayout};
+use crate::{Element, Planned, TableLayout};
 
 impl TableLayout {
     /// The definition of a new table, without its keys. `parents` has one for each LIKE, in order.
@@ -30,13 +30,15 @@ impl TableLayout {
         Ok(definition)
     }
 
-    /// The definition of a table that is created from a query with these columns.
-    pub fn definition_for(&self, result: &[ResultColumn]) -> Result<TableDefinition> {
+    /// The definition of a table that is created from a query.
+    pub fn definition_for(&self, query: &Planned) -> Result<TableDefinition> {
+        let result = &query.columns;
         if self.names.len() > result.len() {
             return Err(syntax("CREATE TABLE AS names more columns than its query has"));
         }
         let columns = result.iter().enumerate().map(|(index, column)| {
-            Element::Column(Column::new(0, self.names.get(index).unwrap_or(&column.name), column.sql_type))
+            let plain = Column::new(0, self.names.get(index).unwrap_or(&column.name), column.sql_type);
+            Element::Column(Column { case_insensitive: query.case_insensitive[index], ..plain })
         });
         Self { elements: columns.collect(), ..self.clone() }.definition(&[])
     }
@@ -77,6 +79,9 @@ pub fn check_column(column: &Column) -> Result<()> {
     let name = &column.name;
     if column.sql_type == SqlType::Interval {
         return Err(Error::unsupported(format!("column \"{name}\": storing type INTERVAL")));
+    }
+    if column.case_insensitive && !column.sql_type.is_text() {
+        return Err(invalid(format!("column \"{name}\" must be CHAR or VARCHAR to have a collation")));
     }
     match &column.identity {
         None => check_default(column),

@@ -11,7 +11,7 @@ pub fn session_builder() -> SessionStateBuilder {
         .with_optimizer_rules(crate::optimizer::rules())
         .with_scalar_functions(functions::registry())
         .with_aggregate_functions(aggregates::registry())
-        .with_window_functions(datafusion::functions_window::all_default_window_functions())
+        .with_window_functions(aggregates::window_registry())
 }
 
 /// Sets the options that the dialect's plans rely on.

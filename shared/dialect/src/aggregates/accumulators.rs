@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::collected::{Collected, list_state};
+use super::moments::Moments;
 use super::total::{Aggregate, Exact, Float, MAX, MIN, SUM, Total};
 use crate::IntoDataFusion;
 use crate::types::MAX_PRECISION;
@@ -39,6 +40,9 @@ macro_rules! with_total {
         match ($aggregate, $returns) {
             (Aggregate::FloatMin, _) => with_total!(@ Float<MIN>, $T => $body),
             (Aggregate::FloatMax, _) => with_total!(@ Float<MAX>, $T => $body),
+            (Aggregate::VarSamp | Aggregate::VarPop | Aggregate::StddevSamp | Aggregate::StddevPop, _) => {
+                with_total!(@ Moments, $T => $body)
+            }
             (_, DataType::Float64) => with_total!(@ Float<SUM>, $T => $body),
             _ => with_total!(@ Exact, $T => $body),
         }

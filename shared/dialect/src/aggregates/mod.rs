@@ -2,50 +2,112 @@
 
 mod accumulators;
 mod collected;
+mod custom;
 mod listagg;
+mod moments;
 mod percentile;
+mod picks;
+mod sketches;
 mod total;
-mod windows;
+pub(crate) mod windows;
 
 use std::sync::Arc;
 
 use datafusion::functions_aggregate as builtin;
+use datafusion::functions_aggregate::bit_and_or_xor::{bit_and_udaf, bit_or_udaf};
+use datafusion::functions_aggregate::bool_and_or::{bool_and_udaf, bool_or_udaf};
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, WindowFrame, WindowFunctionDefinition, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, WindowFrame, WindowFunctionDefinition, WindowUDF, lit};
 use mayfly_catalog::SqlType::{self, *};
 use mayfly_catalog::{Error, Result};
 
-pub(crate) use listagg::KERNELS;
+use custom::Custom;
 pub use total::Aggregate;
 
+use crate::functions::kernel::Kernel;
 use crate::functions::no_such_function;
+use crate::reference::Entry;
 use crate::rules::Typed;
 use crate::types::{Family, MAX_PRECISION};
 
-type Bind = fn(Call) -> Result<Typed>;
-
-const AGGREGATES: &[(&[&str], Bind)] = &[
-    (&["count"], count),
-    (&["sum"], |call| total(call, Aggregate::Sum)),
-    (&["avg"], |call| total(call, Aggregate::Avg)),
-    (&["min", "any_value"], |call| extreme(call, Aggregate::FloatMin, builtin::min_max::min_udaf())),
-    (&["max"], |call| extreme(call, Aggregate::FloatMax, builtin::min_max::max_udaf())),
-    (&["bool_and", "every"], |call| logical(call, builtin::bool_and_or::bool_and_udaf(), builtin::min_max::min_udaf())),
-    (&["bool_or"], |call| logical(call, builtin::bool_and_or::bool_or_udaf(), builtin::min_max::max_udaf())),
-    (&["bit_and"], |call| bitwise(call, builtin::bit_and_or_xor::bit_and_udaf())),
-    (&["bit_or"], |call| bitwise(call, builtin::bit_and_or_xor::bit_or_udaf())),
-    (&["stddev", "stddev_samp"], |call| statistic(call, builtin::stddev::stddev_udaf())),
-    (&["stddev_pop"], |call| statistic(call, builtin::stddev::stddev_pop_udaf())),
-    (&["variance", "var_samp"], |call| statistic(call, builtin::variance::var_samp_udaf())),
-    (&["var_pop"], |call| statistic(call, builtin::variance::var_pop_udaf())),
-    (&["median"], percentile::median),
-    (&["percentile_cont"], |call| percentile::within_group(call, true)),
-    (&["percentile_disc"], |call| percentile::within_group(call, false)),
-    (&["listagg", "string_agg"], listagg::bind),
-    (&["first_value"], |call| pick(call, builtin::first_last::first_value_udaf())),
-    (&["last_value"], |call| pick(call, builtin::first_last::last_value_udaf())),
-    (&["grouping"], grouping),
+pub(crate) const FUNCTIONS: &[Function] = &[
+    Function::new(&["count"], count).doc(
+        "COUNT(*)\nCOUNT(value)\nAPPROXIMATE COUNT(DISTINCT value)",
+        "The number of rows, or of values that are not NULL. `APPROXIMATE` gives the exact number too.",
+    ),
+    Function::new(&["sum"], |call| total(call, Aggregate::Sum))
+        .doc("SUM(number)", "The total: a `BIGINT` of integers, and a decimal of 38 digits of decimals."),
+    Function::new(&["avg"], |call| total(call, Aggregate::Avg))
+        .doc("AVG(number)", "The mean, in the type of `SUM`. That of integers or decimals is truncated."),
+    Function::new(&["min"], |call| extreme(call, Aggregate::FloatMin, min_udaf()))
+        .doc("MIN(value)", "The least value."),
+    Function::new(&["max"], |call| extreme(call, Aggregate::FloatMax, max_udaf()))
+        .doc("MAX(value)", "The greatest value."),
+    Function::new(&["any_value"], |call| extreme(call, Aggregate::FloatMin, min_udaf()))
+        .doc("ANY_VALUE(value)", "One of the values."),
+    Function::new(&["bool_and", "every"], |call| logical(call, bool_and_udaf(), min_udaf()))
+        .doc("BOOL_AND(condition)", "Whether all are true. An integer is true unless it is 0."),
+    Function::new(&["bool_or"], |call| logical(call, bool_or_udaf(), max_udaf()))
+        .doc("BOOL_OR(condition)", "Whether any is true."),
+    Function::new(&["bit_and"], |call| bitwise(call, bit_and_udaf()))
+        .doc("BIT_AND(integer)", "The bits that are set in all values."),
+    Function::new(&["bit_or"], |call| bitwise(call, bit_or_udaf()))
+        .doc("BIT_OR(integer)", "The bits that are set in any value."),
+    Function::new(&["var_samp", "variance"], |call| statistic(call, Aggregate::VarSamp))
+        .doc("VAR_SAMP(number)", "The variance of a sample, as a `DOUBLE PRECISION`; NULL for one value."),
+    Function::new(&["var_pop"], |call| statistic(call, Aggregate::VarPop))
+        .doc("VAR_POP(number)", "The variance of a population."),
+    Function::new(&["stddev_samp", "stddev"], |call| statistic(call, Aggregate::StddevSamp))
+        .doc("STDDEV_SAMP(number)", "The square root of `VAR_SAMP`."),
+    Function::new(&["stddev_pop"], |call| statistic(call, Aggregate::StddevPop))
+        .doc("STDDEV_POP(number)", "The square root of `VAR_POP`."),
+    Function::new(&["percentile_cont"], |call| percentile::within_group(call, true)).doc(
+        "PERCENTILE_CONT(fraction) WITHIN GROUP (ORDER BY value)",
+        "The number, date or timestamp that far through the values, between two of them if need be.",
+    ),
+    Function::new(&["median"], percentile::median).doc("MEDIAN(value)", "The same for the fraction 0.5."),
+    Function::new(&["percentile_disc"], |call| percentile::within_group(call, false)).doc(
+        "[APPROXIMATE] PERCENTILE_DISC(fraction) WITHIN GROUP (ORDER BY value)",
+        "The first value by which that share of the values is reached. It is always exact.",
+    ),
+    Function::new(&["listagg"], listagg::bind).doc(
+        "LISTAGG([DISTINCT] value [, delimiter]) [WITHIN GROUP (ORDER BY ...)]",
+        "The values as one text of at most 65,535 bytes, without NULLs and empty strings.",
+    ),
+    Function::new(&["string_agg"], listagg::bind)
+        .doc("STRING_AGG(value, delimiter [ORDER BY ...])", "The same, with empty strings and of any length."),
+    Function::new(&["hll"], sketches::count)
+        .doc("HLL(value)", "About how many distinct values there are, by a [sketch](text.md#sketches)."),
+    Function::new(&["hll_create_sketch"], sketches::create)
+        .doc("HLL_CREATE_SKETCH(value)", "The `HLLSKETCH` of the values; an empty one if there are none."),
+    Function::new(&["hll_combine"], sketches::combine)
+        .doc("HLL_COMBINE(sketch)", "The sketch of all the values that went into the sketches."),
+    Function::new(&["first_value"], |call| pick(call, builtin::first_last::first_value_udaf()))
+        .doc("FIRST_VALUE(value ORDER BY ...)", "The value in the group's first row."),
+    Function::new(&["last_value"], |call| pick(call, builtin::first_last::last_value_udaf()))
+        .doc("LAST_VALUE(value ORDER BY ...)", "The value in the group's last row."),
+    Function::new(&["grouping"], grouping)
+        .doc("GROUPING(key, ...)", "A bit for each key, which is 1 if the row's grouping set leaves that key out."),
 ];
+
+pub(crate) const KERNELS: [Kernel; 1] = [listagg::RECORD];
+
+/// An aggregate or window function.
+pub(crate) struct Function {
+    pub entry: Entry,
+    bind: fn(Call) -> Result<Typed>,
+}
+
+impl Function {
+    const fn new(names: &'static [&'static str], bind: fn(Call) -> Result<Typed>) -> Self {
+        Self { entry: Entry::new(names, "", ""), bind }
+    }
+
+    const fn doc(self, usage: &'static str, summary: &'static str) -> Self {
+        Self { entry: Entry::new(self.entry.names, usage, summary), ..self }
+    }
+}
 
 /// A call of an aggregate or window function, with its clauses bound.
 #[derive(Clone, Default)]
@@ -83,14 +145,13 @@ impl Order {
 
 impl Call<'_> {
     pub(crate) fn is_known(name: &str) -> bool {
-        AGGREGATES.iter().chain(windows::FUNCTIONS).any(|(names, _)| names.contains(&name))
+        FUNCTIONS.iter().chain(windows::FUNCTIONS).any(|function| function.entry.names.contains(&name))
     }
 
     pub(crate) fn bind(self) -> Result<Typed> {
-        let find =
-            |list: &[(&[&str], Bind)]| list.iter().find(|(names, _)| names.contains(&self.name)).map(|(_, bind)| *bind);
-        match self.over.as_ref().and(find(windows::FUNCTIONS)).or(find(AGGREGATES)) {
-            Some(bind) => bind(self),
+        let find = |list: &'static [Function]| list.iter().find(|function| function.entry.names.contains(&self.name));
+        match self.over.as_ref().and(find(windows::FUNCTIONS)).or(find(FUNCTIONS)) {
+            Some(function) => (function.bind)(self),
             None => Err(crate::error::syntax(format!("{} is a window function, and needs an OVER clause", self.name))),
         }
     }
@@ -158,7 +219,7 @@ impl Call<'_> {
             partition_by: over.partition,
             order_by: over.order,
             filter: None,
-            null_treatment: (self.ignore_nulls && !is_aggregate).then_some(NullTreatment::IgnoreNulls),
+            null_treatment: None,
             distinct: false,
         };
         Ok(WindowFunction { fun, params }.into())
@@ -172,12 +233,18 @@ pub(crate) fn aggregate(name: &str, value: Typed) -> Result<Typed> {
 
 /// One value to stand for those that have the same key.
 pub(crate) fn representative(value: &Typed) -> Typed {
-    value.with_expr(builtin::min_max::min_udaf().call(vec![value.expr.clone()]))
+    value.with_expr(min_udaf().call(vec![value.expr.clone()]))
 }
 
 pub(crate) fn registry() -> Vec<Arc<AggregateUDF>> {
-    let ours = Aggregate::ALL.map(Aggregate::udf).into_iter().chain([true, false].map(percentile::udf));
+    let custom = [percentile::CONTINUOUS, percentile::DISCRETE, listagg::JOIN, sketches::GATHER].map(Custom::udf);
+    let ours = Aggregate::ALL.map(Aggregate::udf).into_iter().chain(custom);
     builtin::all_default_aggregate_functions().into_iter().chain(ours).collect()
+}
+
+pub(crate) fn window_registry() -> Vec<Arc<WindowUDF>> {
+    let ours = picks::Pick::ALL.map(picks::Pick::udf);
+    datafusion::functions_window::all_default_window_functions().into_iter().chain(ours).collect()
 }
 
 fn count(mut call: Call) -> Result<Typed> {
@@ -206,8 +273,12 @@ fn total(mut call: Call, aggregate: Aggregate) -> Result<Typed> {
 }
 
 fn extreme(mut call: Call, of_floats: Aggregate, of_others: Arc<AggregateUDF>) -> Result<Typed> {
-    let value = call.argument(|sql_type| (sql_type != Interval).then_some(sql_type))?;
+    let value = call.argument(Some)?;
     call.distinct = false;
+    if !value.orders_as_held() {
+        let ranked = value.clone().ranked();
+        return Ok(value.unranked(ranked.with_expr(call.finish(of_others, vec![ranked.expr.clone()])?)));
+    }
     if value.sql_type.is_float() {
         let sql_type = value.sql_type;
         return Typed::new(call.finish(of_floats.udf(), vec![value.coerce(Double)?.expr])?, Double).coerce(sql_type);
@@ -224,14 +295,15 @@ fn logical(mut call: Call, grouped: Arc<AggregateUDF>, sliding: Arc<AggregateUDF
 }
 
 fn bitwise(mut call: Call, function: Arc<AggregateUDF>) -> Result<Typed> {
-    let value = call.argument(|sql_type| sql_type.is_integer().then_some(sql_type))?;
+    let value = call
+        .argument(|sql_type| sql_type.is_number().then_some(if sql_type.is_integer() { sql_type } else { BigInt }))?;
     call.distinct = false;
     Ok(Typed::new(call.finish(function, vec![value.expr])?, value.sql_type))
 }
 
-fn statistic(mut call: Call, function: Arc<AggregateUDF>) -> Result<Typed> {
+fn statistic(mut call: Call, aggregate: Aggregate) -> Result<Typed> {
     let value = call.argument(|sql_type| sql_type.is_number().then_some(Double))?;
-    Ok(Typed::new(call.finish(function, vec![value.expr])?, Double))
+    Ok(Typed::new(call.finish(aggregate.udf(), vec![value.expr])?, Double))
 }
 
 fn pick(mut call: Call, function: Arc<AggregateUDF>) -> Result<Typed> {

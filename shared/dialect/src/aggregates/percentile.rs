@@ -1,36 +1,41 @@
 //! MEDIAN, PERCENTILE_CONT and PERCENTILE_DISC, exact for integers and decimals.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::*;
 use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result as DataFusionResult;
-use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
-use datafusion::physical_expr::expressions::Literal;
+use datafusion::logical_expr::function::AccumulatorArgs;
+use datafusion::logical_expr::{Accumulator, lit};
 use mayfly_catalog::SqlType::{self, *};
 use mayfly_catalog::{Error, Result, SqlState};
 
 use super::Call;
 use super::collected::{Collected, list_state};
+use super::custom::{Custom, constant};
 use crate::rules::Typed;
 use crate::types::{Family, MAX_PRECISION};
 use crate::values::number::{POWERS, decimal_to_double, one_nan};
 
-/// Its arguments are the value, the fraction as a decimal, and whether the order is descending.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Percentile {
-    interpolates: bool,
-    signature: Signature,
-}
+/// The arguments of both are the value, the fraction as a decimal, and whether the order is descending.
+pub(super) const DISCRETE: Custom = Custom {
+    name: "exact_percentile_disc",
+    returns: |arguments| arguments[0].clone(),
+    state: list_state,
+    accumulator: |args| accumulator(args, false),
+    of_nothing: None,
+};
 
-pub(super) fn udf(interpolates: bool) -> Arc<AggregateUDF> {
-    Arc::new(AggregateUDF::new_from_impl(Percentile {
-        interpolates,
-        signature: Signature::any(3, Volatility::Immutable),
-    }))
-}
+pub(super) const CONTINUOUS: Custom = Custom {
+    name: "exact_percentile_cont",
+    returns: |arguments| match *arguments {
+        [DataType::Decimal128(precision, scale), DataType::Decimal128(_, places), _] => {
+            crate::arrow_type(interpolated((precision, scale as u8), places as u8))
+        }
+        _ => arguments[0].clone(),
+    },
+    accumulator: |args| accumulator(args, true),
+    ..DISCRETE
+};
 
 pub(super) fn median(mut call: Call) -> Result<Typed> {
     let [value] = call.arguments()?;
@@ -56,19 +61,28 @@ fn bind(mut call: Call, value: Typed, fraction: Typed, descending: bool, interpo
     if call.distinct {
         return Err(Error::unsupported(format!("{} with DISTINCT", call.name)));
     }
+    call.order.clear();
+    let finish = |call: Call, function: Custom, value: Typed| {
+        call.finish(function.udf(), vec![value.expr, fraction.expr, lit(descending)])
+    };
+    if !interpolates && value.orders_as_held() {
+        let value = value.clone().coerce(value.sql_type)?;
+        return Ok(value.with_expr(finish(call, DISCRETE, value.clone())?));
+    } else if !interpolates {
+        let ranked = value.clone().ranked();
+        return Ok(value.unranked(ranked.with_expr(finish(call, DISCRETE, ranked.clone())?)));
+    }
     let original = value.sql_type;
     let (input, returns) = match (original, original.digits()) {
         (Interval, _) => return Err(Error::unsupported(format!("{} of intervals", call.name))),
-        _ if !interpolates => (original, original),
         (_, Some(digits)) => (Decimal { precision: digits.0, scale: digits.1 }, interpolated(digits, scale)),
         (Real | Double, _) => (Double, Double),
-        (Date | Timestamp | TimestampTz, _) => (Timestamp, Timestamp),
+        (Date, _) => (Timestamp, Timestamp),
+        (Timestamp | TimestampTz, _) => (original, original),
         _ => return Err(crate::functions::no_such_function(call.name, &[value])),
     };
-    call.order.clear();
-    let args = vec![value.coerce(input)?.expr, fraction.expr, datafusion::logical_expr::lit(descending)];
-    let result = Typed::new(call.finish(udf(interpolates), args)?, returns);
-    if original.is_instant() { result.coerce(original) } else { Ok(result) }
+    let result = Typed::new(finish(call, CONTINUOUS, value.coerce(input)?)?, returns);
+    if original == Date { result.coerce(Date) } else { Ok(result) }
 }
 
 /// The result has the fraction's places as well as the values', as far as there is room.
@@ -77,46 +91,21 @@ fn interpolated((precision, scale): (u8, u8), fraction_scale: u8) -> SqlType {
     Decimal { precision: precision + added, scale: scale + added }
 }
 
-impl AggregateUDFImpl for Percentile {
-    fn name(&self) -> &str {
-        if self.interpolates { "exact_percentile_cont" } else { "exact_percentile_disc" }
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, arguments: &[DataType]) -> DataFusionResult<DataType> {
-        Ok(match *arguments {
-            [DataType::Decimal128(precision, scale), DataType::Decimal128(_, places), _] if self.interpolates => {
-                crate::arrow_type(interpolated((precision, scale as u8), places as u8))
-            }
-            _ => arguments[0].clone(),
-        })
-    }
-
-    fn state_fields(&self, args: StateFieldsArgs) -> DataFusionResult<Vec<FieldRef>> {
-        Ok(list_state(&args))
-    }
-
-    fn accumulator(&self, args: AccumulatorArgs) -> DataFusionResult<Box<dyn Accumulator>> {
-        let constant = |index: usize| args.exprs[index].downcast_ref::<Literal>().map(Literal::value);
-        let (Some(&ScalarValue::Decimal128(Some(fraction), _, places)), Some(&ScalarValue::Boolean(Some(descending)))) =
-            (constant(1), constant(2))
-        else {
-            return internal_err!("a percentile lost its constants");
-        };
-        let (interpolates, returns, one) = (self.interpolates, args.return_type().clone(), POWERS[places as usize]);
-        Ok(Box::new(Collected::new(&args, false, move |values| {
-            let Some(last) = values.len().checked_sub(1) else { return ScalarValue::try_from(&returns) };
-            if interpolates {
-                let position = last as i128 * if descending { one - fraction } else { fraction };
-                return Ok(between(values, (position / one) as usize, position % one, places as u8, &returns));
-            }
-            let rank = ((values.len() as i128 * fraction - 1).max(0) / one) as usize;
-            ScalarValue::try_from_array(values, if descending { last - rank } else { rank })
-        })))
-    }
+fn accumulator(args: &AccumulatorArgs, interpolates: bool) -> DataFusionResult<Box<dyn Accumulator>> {
+    let &ScalarValue::Decimal128(Some(fraction), _, places) = constant(args, 1)? else {
+        return internal_err!("a percentile is not a decimal");
+    };
+    let descending = *constant(args, 2)? == true.into();
+    let (returns, one) = (args.return_type().clone(), POWERS[places as usize]);
+    Ok(Box::new(Collected::new(args, false, move |values| {
+        let Some(last) = values.len().checked_sub(1) else { return ScalarValue::try_from(&returns) };
+        if interpolates {
+            let position = last as i128 * if descending { one - fraction } else { fraction };
+            return Ok(between(values, (position / one) as usize, position % one, places as u8, &returns));
+        }
+        let rank = ((values.len() as i128 * fraction - 1).max(0) / one) as usize;
+        ScalarValue::try_from_array(values, if descending { last - rank } else { rank })
+    })))
 }
 
 /// The value that lies `weight`, a decimal with `places` places, of the way from one row to the next.
@@ -144,7 +133,7 @@ fn between(values: &ArrayRef, row: usize, weight: i128, places: u8, returns: &Da
             let values = values.as_primitive::<TimestampMicrosecondType>();
             ScalarValue::TimestampMicrosecond(
                 Some(exact(values.value(row).into(), values.value(next).into(), 0) as i64),
-                None,
+                values.timezone().map(Into::into),
             )
         }
     }

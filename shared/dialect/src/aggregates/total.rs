@@ -18,6 +18,7 @@ use crate::values::number::{fits, one_nan};
 /// | `Sum`, `Avg` | `Decimal128(p, s)` | `Decimal128(38, s)` | the same |
 /// | `Sum`, `Avg` | `Float64` | `Float64` | `sum: Float64`, `count: Int64` |
 /// | `FloatMin`, `FloatMax` | `Float64` | `Float64` | `value: Float64`, `count: Int64` |
+/// | The variances and deviations | `Float64` | `Float64` | the count, mean and spread, all `Float64` |
 ///
 /// An exact total is `low + carries * 2^128`, where `low` is any `i128`. Only the final result is checked against its
 /// type (22003), so the outcome does not depend on how rows are split. An exact average is truncated toward zero.
@@ -29,10 +30,23 @@ pub enum Aggregate {
     Avg,
     FloatMin,
     FloatMax,
+    VarSamp,
+    VarPop,
+    StddevSamp,
+    StddevPop,
 }
 
 impl Aggregate {
-    pub(super) const ALL: [Self; 4] = [Self::Sum, Self::Avg, Self::FloatMin, Self::FloatMax];
+    pub(super) const ALL: [Self; 8] = [
+        Self::Sum,
+        Self::Avg,
+        Self::FloatMin,
+        Self::FloatMax,
+        Self::VarSamp,
+        Self::VarPop,
+        Self::StddevSamp,
+        Self::StddevPop,
+    ];
 
     /// Recognises the function in a logical or physical plan.
     pub fn of(function: &AggregateUDF) -> Option<Self> {
@@ -46,6 +60,10 @@ impl Aggregate {
             Self::Avg => "checked_avg",
             Self::FloatMin => "float_min",
             Self::FloatMax => "float_max",
+            Self::VarSamp => "sample_variance",
+            Self::VarPop => "population_variance",
+            Self::StddevSamp => "sample_deviation",
+            Self::StddevPop => "population_deviation",
         }
     }
 }

@@ -231,9 +231,7 @@ impl Binder<'_> {
             UnaryOperator::PGAbs => self.function("abs", vec![value]),
             UnaryOperator::PGSquareRoot => self.function("sqrt", vec![value]),
             UnaryOperator::PGCubeRoot => self.function("cbrt", vec![value]),
-            UnaryOperator::BitwiseNot => {
-                math::bitwise(Typed::literal(-1i16, mayfly_catalog::SqlType::SmallInt), math::BIT_XOR, op, value)
-            }
+            UnaryOperator::BitwiseNot => math::invert(value),
             _ => Err(Error::unsupported(format!("the operator {op}"))),
         }
     }

@@ -21,6 +21,7 @@ use super::{Binder, Named, Relation, Rows, refuse, subquery};
 use crate::error::{excerpt, syntax, unsupported_correlation};
 use crate::functions::{coalesce, no_such_function};
 use crate::names::{fold, parts};
+use crate::rules::collation::Collation;
 use crate::rules::compare::compare;
 use crate::rules::conditional::balanced;
 use crate::rules::shields::separate_lists;
@@ -150,7 +151,8 @@ impl Binder<'_> {
     pub(super) fn stored_table(&mut self, relation: &Relation, label: &str) -> Result<Rows> {
         let fields = relation.columns.iter().zip(&relation.trailing_blanks).map(|(column, blanks)| {
             let blanks = matches!(column.sql_type, SqlType::Varchar(_)) && *blanks;
-            Field::new(&column.name, Typed { blanks, ..Typed::new(Expr::default(), column.sql_type) })
+            let value = Typed::new(Expr::default(), column.sql_type).collated(Collation::of(column));
+            Field::new(&column.name, Typed { blanks, ..value })
         });
         let label = self.unique(label);
         self.scan(&label, relation.provider.clone(), fields.collect())

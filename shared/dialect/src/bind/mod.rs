@@ -91,6 +91,8 @@ pub struct Planned {
     pub plan: LogicalPlan,
     /// Names may repeat here, though not in the plan.
     pub columns: Vec<ResultColumn>,
+    /// For each column, whether it is text that compares without regard to case.
+    pub case_insensitive: Vec<bool>,
 }
 
 /// Plans a query over the tables that [`Query::tables`] named.
@@ -98,9 +100,10 @@ pub fn plan_query(query: &Query, relations: &Relations, state: &SessionState) ->
     let mut binder = Binder::new(relations, Some(state));
     let rows = binder.query(query.tree()?, None)?;
     let rows = binder.project(rows.clone(), rows.fields, false)?;
+    let case_insensitive = rows.fields.iter().map(|field| field.value.ignores_case()).collect();
     let columns =
         rows.fields.into_iter().map(|field| ResultColumn { name: field.name, sql_type: field.value.sql_type });
-    Ok(Planned { plan: Arc::unwrap_or_clone(rows.plan), columns: columns.collect() })
+    Ok(Planned { plan: Arc::unwrap_or_clone(rows.plan), columns: columns.collect(), case_insensitive })
 }
 
 struct Binder<'a> {

@@ -141,7 +141,11 @@ impl<'a> Binder<'a> {
 }
 
 fn columns_of(rows: &Rows) -> Vec<Column> {
-    rows.fields.iter().zip(1..).map(|(field, id)| Column::new(id, &field.name, field.value.sql_type)).collect()
+    let column = |(field, id): (&Field, u32)| Column {
+        case_insensitive: field.value.ignores_case(),
+        ..Column::new(id, &field.name, field.value.sql_type)
+    };
+    rows.fields.iter().zip(1..).map(column).collect()
 }
 
 fn as_seen(seen: &SeenColumn, now: Option<&Field>, relation: &TableName) -> Result<Field> {

@@ -27,7 +27,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::hidden(CHAIN),
     Function::rewrite(&["mod"], |call| {
         call.exactly().and_then(|[left, right]| arithmetic(left, Arithmetic::Modulo, right))
-    }),
+    })
+    .doc("MOD(a, b)", "The remainder of `a / b`, with the sign of `a`."),
 ];
 
 /// `chain(first, step, operand, step, operand, ...)`, where a step is an operator and its result's type.

@@ -6,30 +6,38 @@ use arrow::compute::{is_not_null, is_null, or_kleene};
 use arrow::datatypes::Int64Type;
 use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
-use mayfly_catalog::{Error, Result, SqlState, SqlType};
+use mayfly_catalog::{Error, Result, SqlState};
 
 use super::kernel::{Args, Kernel};
 use super::{Call, Function};
 use crate::IntoSql;
 use crate::error::MORE_THAN_ONE_ROW;
-use crate::rules::Typed;
 use crate::rules::coerce::unify;
 use crate::rules::compare::compare;
 use crate::rules::conditional::{case, switch};
+use crate::rules::{Origin, Typed};
+use crate::types::Family;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::rewrite(&["coalesce", "nvl", "isnull"], |call| match call.args.len() {
         0 => Err(call.mismatch()),
         _ => coalesce(call.args),
-    }),
-    Function::rewrite(&["nvl2"], |call| {
-        let [test, present, absent] = call.exactly()?;
-        case(vec![(test.expr.is_not_null(), present)], absent, "NVL2")
-    }),
-    Function::rewrite(&["nullif"], nullif),
-    Function::rewrite(&["decode"], decode),
-    Function::rewrite(&["greatest"], |call| extreme(call, GREATEST)),
-    Function::rewrite(&["least"], |call| extreme(call, LEAST)),
+    })
+    .doc("COALESCE(a, ...)", "The first argument that is not NULL. Later ones are not computed."),
+    Function::rewrite(&["nvl2"], nvl2).doc(
+        "NVL2(test, present, absent)",
+        "`present` if `test` is not NULL, or else `absent`. Of text and another type, that of `present` wins.",
+    ),
+    Function::rewrite(&["nullif"], |call| call.exactly().and_then(|[value, other]| null_if(value, other)))
+        .doc("NULLIF(a, b)", "NULL if the two are equal, or else `a`."),
+    Function::rewrite(&["decode"], decode).doc(
+        "DECODE(value, search, result, ... [, default])",
+        "The result after the first `search` that equals the value. NULL equals NULL here.",
+    ),
+    Function::rewrite(&["greatest"], |call| extreme(call, GREATEST))
+        .doc("GREATEST(a, ...)", "The greatest argument that is not NULL."),
+    Function::rewrite(&["least"], |call| extreme(call, LEAST))
+        .doc("LEAST(a, ...)", "The least argument that is not NULL."),
     Function::hidden(FIRST_PRESENT),
     Function::hidden(GREATEST),
     Function::hidden(LEAST),
@@ -76,10 +84,20 @@ pub(crate) fn coalesce(args: Vec<Typed>) -> Result<Typed> {
     case(args.into_iter().map(|arg| (arg.expr.clone().is_not_null(), arg)).collect(), last, "COALESCE")
 }
 
-fn nullif(call: Call) -> Result<Typed> {
-    let [value, other] = call.exactly()?;
+pub(crate) fn null_if(value: Typed, other: Typed) -> Result<Typed> {
     let equal = compare(value.clone(), Operator::Eq, other)?;
     case(vec![(equal, Typed::untyped_null())], value, "NULLIF")
+}
+
+fn nvl2(call: Call) -> Result<Typed> {
+    let [test, present, mut absent] = call.exactly()?;
+    let is_mixed = present.origin != Origin::Null
+        && !absent.is_untyped()
+        && present.sql_type.is_text() != absent.sql_type.is_text();
+    if is_mixed && absent.can_become(present.sql_type) {
+        absent = if present.sql_type.is_text() { absent.into_text()? } else { absent.coerce(present.sql_type)? };
+    }
+    case(vec![(test.expr.is_not_null(), present)], absent, "NVL2")
 }
 
 fn decode(call: Call) -> Result<Typed> {
@@ -94,10 +112,15 @@ fn decode(call: Call) -> Result<Typed> {
 }
 
 fn extreme(call: Call, kernel: Kernel) -> Result<Typed> {
-    if call.args.is_empty() || call.args.iter().any(|arg| arg.sql_type == SqlType::Interval) {
+    if call.args.is_empty() {
         return Err(call.mismatch());
     }
-    Ok(among(kernel, unify(call.args, &call.name.to_uppercase())?))
+    let args = unify(call.args, &call.name.to_uppercase())?;
+    if args[0].orders_as_held() {
+        return Ok(among(kernel, args));
+    }
+    let like = Typed { blanks: args.iter().any(|arg| arg.blanks), ..args[0].clone() };
+    Ok(like.unranked(among(kernel, args.into_iter().map(Typed::ranked).collect())))
 }
 
 fn among(kernel: Kernel, args: Vec<Typed>) -> Typed {

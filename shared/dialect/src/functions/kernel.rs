@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 use mayfly_catalog::{Error, Result, SqlState, SqlType};
 
 use crate::rules::Typed;
+use crate::rules::collation::Collation;
 use crate::types::MAX_VARCHAR;
 use crate::{IntoDataFusion, IntoSql, arrow_type};
 
@@ -43,14 +44,15 @@ impl Kernel {
     /// A call with these arguments, or its value if they are constants. A constant that fails is left to fail when it
     /// is run, since it may be in a branch that no row takes.
     pub(crate) fn apply(self, args: impl IntoIterator<Item = Typed>, returns: SqlType) -> Typed {
-        let args: Vec<Expr> = args.into_iter().map(|arg| arg.expr).collect();
+        let (args, collations): (Vec<Expr>, Vec<_>) = args.into_iter().map(|arg| (arg.expr, arg.collation)).unzip();
+        let collation = collations.into_iter().max().unwrap_or(Collation::Neutral);
         if self.volatility == Volatility::Immutable && args.iter().all(|arg| arg.as_literal().is_some()) {
             let constants = args.iter().filter_map(Expr::as_literal).cloned().map(ColumnarValue::Scalar).collect();
             if let Ok(ColumnarValue::Scalar(value)) = self.invoke(constants, 1, &arrow_type(returns)) {
-                return Typed::literal(value, returns);
+                return Typed::literal(value, returns).collated(collation);
             }
         }
-        Typed::new(self.udf(Some(arrow_type(returns))).call(args), returns)
+        Typed::new(self.udf(Some(arrow_type(returns))).call(args), returns).collated(collation)
     }
 
     /// The registry's copy needs no return type: an encoded call carries its own.
@@ -188,6 +190,16 @@ impl Args {
                 check_text_length(text.len())?;
             }
             builder.append_option(self.is_valid(row).then_some(&text));
+        }
+        Ok(Arc::new(builder.finish()))
+    }
+
+    /// The same for VARBYTE.
+    pub(crate) fn map_bytes(&self, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<()>) -> Result<ArrayRef> {
+        let (mut builder, mut bytes) = (BinaryViewBuilder::with_capacity(self.rows), Vec::new());
+        for row in 0..self.rows {
+            bytes.clear();
+            builder.append_option(self.is_valid(row).then(|| write(row, &mut bytes)).transpose()?.map(|()| &bytes));
         }
         Ok(Arc::new(builder.finish()))
     }

@@ -8,6 +8,7 @@ use arrow::datatypes::*;
 use mayfly_catalog::Result;
 use mayfly_catalog::SqlType::{self, *};
 
+use super::bytes::{self, BYTES};
 use super::kernel::{Args, Kernel};
 use super::{Call, Function, invalid_argument, overflow};
 use crate::rules::Typed;
@@ -17,32 +18,42 @@ use crate::types::Family;
 use crate::values::number::one_nan;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new(&["abs"], |call| same_type(call, |sql_type| sql_type), |args| unary(args, i128::abs, f64::abs)),
+    Function::new(&["abs"], |call| same_type(call, |sql_type| sql_type), |args| unary(args, i128::abs, f64::abs))
+        .doc("ABS(number)", "The number without its sign, in its own type."),
     Function::new(&["sign"], sign, |args| {
         unary(args, i128::signum, |value| if value == 0.0 { 0.0 } else { value.signum() })
-    }),
-    Function::new(&["sqrt"], doubles::<1>, |args| real(args, "sqrt", f64::sqrt)),
-    Function::new(&["cbrt"], doubles::<1>, |args| real(args, "cbrt", f64::cbrt)),
-    Function::new(&["exp", "dexp"], doubles::<1>, |args| real(args, "exp", f64::exp)),
-    Function::new(&["ln", "dlog1"], doubles::<1>, |args| {
-        real(args, "ln", |x| if x == 0.0 { f64::NAN } else { x.ln() })
-    }),
-    Function::new(&["log", "dlog10"], doubles::<1>, |args| {
-        real(args, "log", |x| if x == 0.0 { f64::NAN } else { x.log10() })
-    }),
-    Function::new(&["sin"], doubles::<1>, |args| real(args, "sin", f64::sin)),
-    Function::new(&["cos"], doubles::<1>, |args| real(args, "cos", f64::cos)),
-    Function::new(&["tan"], doubles::<1>, |args| real(args, "tan", f64::tan)),
-    Function::new(&["cot"], doubles::<1>, |args| real(args, "cot", |x| 1.0 / x.tan())),
-    Function::new(&["asin"], doubles::<1>, |args| real(args, "asin", f64::asin)),
-    Function::new(&["acos"], doubles::<1>, |args| real(args, "acos", f64::acos)),
-    Function::new(&["atan"], doubles::<1>, |args| real(args, "atan", f64::atan)),
-    Function::new(&["degrees"], doubles::<1>, |args| real(args, "degrees", f64::to_degrees)),
-    Function::new(&["radians"], doubles::<1>, |args| real(args, "radians", f64::to_radians)),
-    Function::new(&["atan2"], doubles::<2>, |args| real_pair(args, "atan2", f64::atan2)),
-    Function::new(&["power", "pow"], doubles::<2>, |args| real_pair(args, "power", f64::powf)),
-    Function::rewrite(&["pi"], |call| call.exactly().map(|[]| Typed::literal(PI, Double))),
-    Function::rewrite(&["random"], |call| call.exactly().map(|[]| RANDOM.apply([], Double))),
+    })
+    .doc("SIGN(number)", "-1, 0 or 1."),
+    Function::new(&["sqrt"], doubles::<1>, |args| real(args, "sqrt", f64::sqrt))
+        .doc("SQRT(x)", "The square root. From here on, arguments and results are `DOUBLE PRECISION`."),
+    Function::new(&["cbrt"], doubles::<1>, |args| real(args, "cbrt", f64::cbrt)).doc("CBRT(x)", "The cube root."),
+    Function::new(&["power", "pow"], doubles::<2>, |args| real_pair(args, "power", f64::powf))
+        .doc("POWER(x, y)", "`x` to the power `y`."),
+    Function::new(&["exp", "dexp"], doubles::<1>, |args| real(args, "exp", f64::exp))
+        .doc("EXP(x)", "e to the power `x`."),
+    Function::new(&["ln", "dlog1"], doubles::<1>, |args| real(args, "ln", |x| positive(x).ln()))
+        .doc("LN(x)", "The natural logarithm."),
+    Function::new(&["log", "dlog10"], bind_log, |args| match args.arrays.len() {
+        1 => real(args, "log", |x| positive(x).log10()),
+        _ => real_pair(args, "log", logarithm),
+    })
+    .doc("LOG([base,] x)", "The logarithm, by default to base 10."),
+    Function::new(&["sin"], doubles::<1>, |args| real(args, "sin", f64::sin)).doc("SIN(x)", "The sine of radians."),
+    Function::new(&["cos"], doubles::<1>, |args| real(args, "cos", f64::cos)).doc("COS(x)", "The cosine."),
+    Function::new(&["tan"], doubles::<1>, |args| real(args, "tan", f64::tan)).doc("TAN(x)", "The tangent."),
+    Function::new(&["cot"], doubles::<1>, |args| real(args, "cot", |x| 1.0 / x.tan())).doc("COT(x)", "The cotangent."),
+    Function::new(&["asin"], doubles::<1>, |args| real(args, "asin", f64::asin)).doc("ASIN(x)", "The arc sine."),
+    Function::new(&["acos"], doubles::<1>, |args| real(args, "acos", f64::acos)).doc("ACOS(x)", "The arc cosine."),
+    Function::new(&["atan"], doubles::<1>, |args| real(args, "atan", f64::atan)).doc("ATAN(x)", "The arc tangent."),
+    Function::new(&["atan2"], doubles::<2>, |args| real_pair(args, "atan2", f64::atan2))
+        .doc("ATAN2(y, x)", "The angle of the point `(x, y)`, from -π to π."),
+    Function::new(&["degrees"], doubles::<1>, |args| real(args, "degrees", f64::to_degrees))
+        .doc("DEGREES(x)", "Radians as degrees."),
+    Function::new(&["radians"], doubles::<1>, |args| real(args, "radians", f64::to_radians))
+        .doc("RADIANS(x)", "Degrees as radians."),
+    Function::rewrite(&["pi"], |call| call.exactly().map(|[]| Typed::literal(PI, Double))).doc("PI()", "π."),
+    Function::rewrite(&["random"], |call| call.exactly().map(|[]| RANDOM.apply([], Double)))
+        .doc("RANDOM()", "A new number for each row, at least 0 and below 1."),
     Function::hidden(RANDOM),
     Function::hidden(NEGATE),
     Function::hidden(BIT_AND),
@@ -71,11 +82,27 @@ const RANDOM: Kernel = Kernel::new("random", |args| {
 pub(crate) fn bitwise(left: Typed, kernel: Kernel, symbol: impl std::fmt::Display, right: Typed) -> Result<Typed> {
     let type_of = |value: &Typed| if value.is_untyped() { Integer } else { value.sql_type };
     let (left_type, right_type) = (type_of(&left), type_of(&right));
+    let is_shift = [SHIFT_LEFT, SHIFT_RIGHT].contains(&kernel);
+    if let (Varbyte(bytes), _) | (_, Varbyte(bytes)) = (left_type, right_type)
+        && left.can_become(BYTES)
+        && right.can_become(BYTES)
+        && !is_shift
+    {
+        return Ok(kernel.apply([left.coerce(BYTES)?, right.coerce(BYTES)?], Varbyte(bytes)));
+    }
     let Some(common) = wider(left_type, right_type).filter(|common| common.is_integer()) else {
         return Err(no_such_operator(&left, symbol, &right));
     };
-    let returns = if [SHIFT_LEFT, SHIFT_RIGHT].contains(&kernel) { left_type } else { common };
+    let returns = if is_shift { left_type } else { common };
     Ok(kernel.apply([left.coerce(BigInt)?, right.coerce(BigInt)?], returns))
+}
+
+/// The prefix `~`.
+pub(crate) fn invert(value: Typed) -> Result<Typed> {
+    match value.sql_type {
+        binary @ Varbyte(_) => Ok(bytes::INVERT.apply([value], binary)),
+        _ => bitwise(Typed::literal(-1i16, SmallInt), BIT_XOR, "~", value),
+    }
 }
 
 /// The type in which a function of any number takes its first argument.
@@ -135,6 +162,21 @@ fn doubles<const N: usize>(call: Call) -> Result<Typed> {
     call.takes(&[Double; N])?.returns(Double)
 }
 
+fn bind_log(call: Call) -> Result<Typed> {
+    if call.args.len() == 2 { doubles::<2>(call) } else { doubles::<1>(call) }
+}
+
+/// 0 has no logarithm, rather than an infinite one.
+fn positive(x: f64) -> f64 {
+    if x == 0.0 { f64::NAN } else { x }
+}
+
+/// The quotient of two logarithms may fall just short of a whole answer.
+fn logarithm(base: f64, x: f64) -> f64 {
+    let quotient = positive(x).log10() / positive(positive(base).log10());
+    if base.powf(quotient.round()) == x { quotient.round() } else { quotient }
+}
+
 fn real(args: &Args, name: &str, function: impl Fn(f64) -> f64) -> Result<ArrayRef> {
     let x = args.values::<Float64Type>(0);
     args.map::<Float64Type>(|row| checked(name, &[x(row)], function(x(row))))
@@ -158,6 +200,9 @@ fn checked(name: &str, inputs: &[f64], result: f64) -> Result<f64> {
 
 /// Works on 64 bits and keeps as many as the result has. `op` also gets the width at which shift counts wrap.
 fn bits(args: &Args, op: impl Fn(i64, i64, i64) -> i64) -> Result<ArrayRef> {
+    if args.returns == DataType::BinaryView {
+        return bytes::combine(args, |a, b| op(a.into(), b.into(), 8) as u8);
+    }
     let (a, b) = (args.values::<Int64Type>(0), args.values::<Int64Type>(1));
     match args.returns {
         DataType::Int16 => args.map::<Int16Type>(|row| Ok(op(a(row), b(row), 32) as i16)),

@@ -2,19 +2,30 @@
 //! `FUNCTIONS`; a new family is one more line in `FAMILIES`.
 
 mod arithmetic;
+mod bytes;
 mod casts;
 mod choices;
 mod clock;
+pub(crate) mod collations;
 pub(crate) mod date_arithmetic;
 mod date_formats;
 mod date_order;
 mod date_parts;
+mod farmhash;
+mod hashes;
 pub(crate) mod kernel;
 pub(crate) mod keys;
+mod matcher;
 pub(crate) mod math;
+mod number_formats;
 pub(crate) mod patterns;
+mod posix;
+pub(crate) mod ranked;
+mod regexps;
 mod rounding;
 mod settings;
+pub(crate) mod sketches;
+mod spelling;
 pub(crate) mod strings;
 mod zones;
 
@@ -26,29 +37,40 @@ use mayfly_catalog::{Error, Result, SqlState, SqlType};
 
 pub use arithmetic::Arithmetic;
 pub(crate) use arithmetic::overflow;
-pub(crate) use choices::{ONLY_ROW, REQUIRED, coalesce};
+pub(crate) use choices::{ONLY_ROW, REQUIRED, coalesce, null_if};
 use kernel::{Kernel, Run};
 
 use crate::Environment;
+use crate::reference::{Entry, Section};
 use crate::rules::Typed;
+use crate::rules::collation::Collation;
 use crate::types::{Family, TEXT};
 
-const FAMILIES: &[&[Function]] = &[
-    arithmetic::FUNCTIONS,
-    casts::FUNCTIONS,
-    choices::FUNCTIONS,
-    clock::FUNCTIONS,
-    date_arithmetic::FUNCTIONS,
-    date_formats::FUNCTIONS,
-    date_order::FUNCTIONS,
-    date_parts::FUNCTIONS,
-    zones::FUNCTIONS,
-    keys::FUNCTIONS,
-    math::FUNCTIONS,
-    patterns::FUNCTIONS,
-    rounding::FUNCTIONS,
-    settings::FUNCTIONS,
-    strings::FUNCTIONS,
+/// In the order of the reference.
+const FAMILIES: &[(Section, &[Function])] = &[
+    (Section::Operators, casts::FUNCTIONS),
+    (Section::Conditions, keys::FUNCTIONS),
+    (Section::Conditions, ranked::FUNCTIONS),
+    (Section::Conditions, patterns::FUNCTIONS),
+    (Section::Choices, choices::FUNCTIONS),
+    (Section::Numbers, arithmetic::FUNCTIONS),
+    (Section::Numbers, rounding::FUNCTIONS),
+    (Section::Numbers, math::FUNCTIONS),
+    (Section::Text, strings::FUNCTIONS),
+    (Section::Text, spelling::FUNCTIONS),
+    (Section::Text, collations::FUNCTIONS),
+    (Section::Patterns, regexps::FUNCTIONS),
+    (Section::Bytes, bytes::FUNCTIONS),
+    (Section::Hashes, hashes::FUNCTIONS),
+    (Section::Formats, number_formats::FUNCTIONS),
+    (Section::Formats, date_formats::FUNCTIONS),
+    (Section::Dates, clock::FUNCTIONS),
+    (Section::Dates, date_arithmetic::FUNCTIONS),
+    (Section::Dates, date_parts::FUNCTIONS),
+    (Section::Dates, date_order::FUNCTIONS),
+    (Section::Dates, zones::FUNCTIONS),
+    (Section::Sketches, sketches::FUNCTIONS),
+    (Section::System, settings::FUNCTIONS),
 ];
 
 type Bind = fn(Call) -> Result<Typed>;
@@ -100,6 +122,7 @@ impl Call<'_> {
         if self.args.len() != parameters.len() || !self.args.iter().zip(parameters).all(fits) {
             return Err(self.mismatch());
         }
+        Collation::shared(&self.args)?;
         let convert =
             |(arg, wanted): (Typed, &SqlType)| if wanted.is_text() { arg.into_text() } else { arg.coerce(*wanted) };
         self.args = self.args.into_iter().zip(parameters).map(convert).try_collect()?;
@@ -142,7 +165,7 @@ impl Call<'_> {
 
 /// Types a call of a scalar function.
 pub(crate) fn call(name: &str, args: Vec<Typed>, environment: &Environment) -> Result<Typed> {
-    match FAMILIES.iter().copied().flatten().find(|function| function.names.contains(&name)) {
+    match all().find(|function| function.names.contains(&name)) {
         Some(function) => (function.bind)(Call { name, args, environment, kernel: function.kernel }),
         None => {
             Err(Error::new(SqlState::UNDEFINED_FUNCTION, format!("function {name} does not exist or is not supported")))
@@ -160,10 +183,20 @@ pub(crate) fn no_such_function(name: &str, args: &[Typed]) -> Error {
 
 pub(crate) fn registry() -> Vec<Arc<ScalarUDF>> {
     static ALL: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
-        let kernels = FAMILIES.iter().copied().flatten().filter_map(|function| function.kernel);
+        let kernels = all().filter_map(|function| function.kernel);
         kernels.chain(crate::aggregates::KERNELS).map(|kernel| Arc::new(kernel.udf(None))).collect()
     });
     ALL.clone()
+}
+
+pub(crate) fn entries() -> impl Iterator<Item = (Section, Entry)> {
+    let listed = FAMILIES.iter().flat_map(|(section, family)| family.iter().map(move |function| (*section, function)));
+    let named = listed.filter(|(_, function)| !function.names.is_empty());
+    named.map(|(section, function)| (section, Entry::new(function.names, function.usage, function.summary)))
+}
+
+fn all() -> impl Iterator<Item = &'static Function> {
+    FAMILIES.iter().flat_map(|(_, family)| *family)
 }
 
 fn invalid_argument(message: impl Into<String>) -> Error {
@@ -176,7 +209,7 @@ mod tests {
 
     #[test]
     fn no_two_functions_or_kernels_share_a_name() {
-        let names = FAMILIES.iter().copied().flatten().flat_map(|function| function.names);
+        let names = all().flat_map(|function| function.names);
         assert_eq!(names.duplicates().next(), None);
         assert_eq!(registry().iter().map(|udf| udf.name()).duplicates().next(), None);
     }

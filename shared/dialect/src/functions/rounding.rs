@@ -13,10 +13,18 @@ use crate::types::{Family, MAX_PRECISION};
 use crate::values::number::{POWERS, divide, rescale};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new(&["round"], to_places, |args| run(args, |rest, unit| rest.abs() >= unit / 2, f64::round)),
-    Function::new(&["trunc"], truncate, |args| run(args, |_, _| false, f64::trunc)),
-    Function::new(&["ceiling", "ceil"], to_whole, |args| run(args, |rest, _| rest > 0, f64::ceil)),
-    Function::new(&["floor"], to_whole, |args| run(args, |rest, _| rest < 0, f64::floor)),
+    Function::new(&["round"], to_places, |args| run(args, |rest, unit| rest.abs() >= unit / 2, f64::round)).doc(
+        "ROUND(number [, places])",
+        "The nearest number with that many places, by default none. Halves go away from 0.",
+    ),
+    Function::new(&["trunc"], truncate, |args| run(args, |_, _| false, f64::trunc)).doc(
+        "TRUNC(number [, places])\nTRUNC(timestamp)",
+        "The number without its further places, or the date of a timestamp.",
+    ),
+    Function::new(&["ceiling", "ceil"], to_whole, |args| run(args, |rest, _| rest > 0, f64::ceil))
+        .doc("CEILING(number)", "The least whole number that is not below it."),
+    Function::new(&["floor"], to_whole, |args| run(args, |rest, _| rest < 0, f64::floor))
+        .doc("FLOOR(number)", "The greatest whole number that is not above it."),
 ];
 
 fn truncate(call: Call) -> Result<Typed> {

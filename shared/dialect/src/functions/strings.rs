@@ -2,47 +2,77 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryViewArray};
+use arrow::array::{ArrayRef, BinaryViewArray, StringViewArray};
 use arrow::datatypes::{DataType, Int32Type};
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
-use mayfly_catalog::SqlType::{self, *};
+use mayfly_catalog::SqlType::*;
 use mayfly_catalog::{Error, Result, SqlState};
 
 use super::kernel::{Args, Kernel, check_text_length};
 use super::{Call, Function, invalid_argument};
 use crate::arrow_type;
 use crate::rules::Typed;
+use crate::rules::collation::{Collation, alike};
 use crate::types::{Family, MAX_VARBYTE, MAX_VARCHAR, TEXT};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::rewrite(&["concat"], |call| call.exactly::<2>().and_then(|args| concatenate(args.into()))),
-    Function::new(&["length", "len", "char_length", "character_length", "textlen"], measure, length),
-    Function::new(&["octet_length"], octet_length, |args| count(args, |row| args.bytes(0)(row).len())),
-    Function::new(&["lower"], change_case, |args| recase(args, str::make_ascii_lowercase, str::to_lowercase)),
-    Function::new(&["upper"], change_case, |args| recase(args, str::make_ascii_uppercase, str::to_uppercase)),
-    Function::new(&["substring", "substr"], bind_substring, substring),
-    Function::new(&["left"], |call| call.takes(&[TEXT, Integer])?.returns_piece(), |args| end(args, true)),
-    Function::new(&["right"], |call| call.takes(&[TEXT, Integer])?.returns_piece(), |args| end(args, false)),
-    Function::new(&["btrim", "trim"], bind_trim, |args| trim(args, true, true)),
-    Function::new(&["ltrim"], bind_trim, |args| trim(args, true, false)),
-    Function::new(&["rtrim"], bind_trim, |args| trim(args, false, true)),
-    Function::new(&["lpad"], bind_pad, |args| pad(args, true)),
-    Function::new(&["rpad"], bind_pad, |args| pad(args, false)),
-    Function::new(&["strpos"], |call| call.takes(&[TEXT; 2])?.returns(Integer), |args| position(args, 0, 1)),
-    Function::new(
-        &["position", "charindex"],
-        |call| call.takes(&[TEXT; 2])?.returns(Integer),
-        |args| position(args, 1, 0),
+    Function::rewrite(&["concat"], |call| call.exactly::<2>().and_then(|args| concatenate(args.into())))
+        .doc("CONCAT(a, b)", "The same as `a || b`: NULL if either is."),
+    Function::new(&["length", "len", "char_length", "character_length", "textlen"], measure, length)
+        .doc("LENGTH(text)", "The number of characters, without the padding of a `CHAR`; of a `VARBYTE`, its bytes."),
+    Function::new(&["octet_length"], octet_length, |args| count(args, |row| args.bytes(0)(row).len()))
+        .doc("OCTET_LENGTH(text)", "The number of bytes, with the padding of a `CHAR`."),
+    Function::new(&["lower"], change_case, lower).doc("LOWER(text)", "The text in small letters."),
+    Function::new(&["upper"], change_case, upper).doc("UPPER(text)", "The text in capitals."),
+    Function::new(&["substring", "substr"], bind_substring, substring).doc(
+        "SUBSTRING(text, start [, count])\nSUBSTRING(text FROM start [FOR count])",
+        "The characters from `start` on, or the bytes of a `VARBYTE`. A start below 1 uses up some of the count.",
     ),
-    Function::new(&["replace"], |call| call.takes(&[TEXT; 3])?.returns(TEXT), replace),
-    Function::new(&["translate"], |call| call.takes(&[TEXT; 3])?.returns(TEXT), translate),
-    Function::new(&["repeat", "replicate"], |call| call.takes(&[TEXT, Integer])?.returns(TEXT), repeat),
-    Function::new(&["reverse"], |call| call.takes(&[TEXT])?.returns_piece(), reverse),
-    Function::new(&["split_part"], |call| call.takes(&[TEXT, TEXT, Integer])?.returns_piece(), split_part),
-    Function::new(&["ascii"], |call| call.takes(&[TEXT])?.returns(Integer), ascii),
-    Function::new(&["chr"], |call| call.takes(&[Integer])?.returns(Varchar(4)), chr),
-    Function::new(&["md5"], |call| Ok(bytes_or_text(call)?.returns(Varchar(32))?.without_blanks()), md5),
+    Function::new(&["left"], |call| call.takes(&[TEXT, Integer])?.returns_piece(), |args| end(args, true))
+        .doc("LEFT(text, count)", "The first `count` characters."),
+    Function::new(&["right"], |call| call.takes(&[TEXT, Integer])?.returns_piece(), |args| end(args, false))
+        .doc("RIGHT(text, count)", "The last `count` characters."),
+    Function::new(&["btrim", "trim"], bind_trim, |args| trim(args, true, true)).doc(
+        "BTRIM(text [, characters])\nTRIM([BOTH | LEADING | TRAILING] [characters] FROM text)",
+        "The text without any of `characters`, by default blanks, at its ends.",
+    ),
+    Function::new(&["ltrim"], bind_trim, |args| trim(args, true, false))
+        .doc("LTRIM(text [, characters])", "The same at the start only."),
+    Function::new(&["rtrim"], bind_trim, |args| trim(args, false, true))
+        .doc("RTRIM(text [, characters])", "The same at the end only."),
+    Function::new(&["lpad"], bind_pad, |args| pad(args, true)).doc(
+        "LPAD(text, length [, fill])",
+        "The text filled up on the left, by default with blanks, or cut on the right.",
+    ),
+    Function::new(&["rpad"], bind_pad, |args| pad(args, false))
+        .doc("RPAD(text, length [, fill])", "The same, filled up on the right."),
+    Function::new(&["strpos"], bind_search, |args| position(args, 0, 1, |passed| passed.chars().count()))
+        .doc("STRPOS(text, part)", "The position of the first `part` in the text, or 0."),
+    Function::new(&["position", "charindex"], bind_search, |args| {
+        position(args, 1, 0, |passed| passed.chars().count())
+    })
+    .doc("POSITION(part IN text)\nCHARINDEX(part, text)", "The same."),
+    Function::new(&["octetindex"], bind_search, |args| position(args, 1, 0, str::len))
+        .doc("OCTETINDEX(part, text)", "The same, counted in bytes."),
+    Function::new(&["replace"], |call| call.takes(&[TEXT; 3])?.returns(TEXT), replace)
+        .doc("REPLACE(text, old, new)", "Replaces every `old` by `new`."),
+    Function::new(&["translate"], |call| call.takes(&[TEXT; 3])?.returns(TEXT), translate).doc(
+        "TRANSLATE(text, from, to)",
+        "Replaces each character of `from` by the one at its position in `to`, or removes it if there is none.",
+    ),
+    Function::new(&["repeat", "replicate"], |call| call.takes(&[TEXT, Integer])?.returns(TEXT), repeat)
+        .doc("REPEAT(text, count)", "The text `count` times over."),
+    Function::new(&["reverse"], |call| call.takes(&[TEXT])?.returns_piece(), reverse)
+        .doc("REVERSE(text)", "The characters from last to first."),
+    Function::new(&["split_part"], |call| call.takes(&[TEXT, TEXT, Integer])?.returns_piece(), split_part).doc(
+        "SPLIT_PART(text, delimiter, number)",
+        "One of the parts between delimiters, from 1; empty past the last.",
+    ),
+    Function::new(&["ascii"], |call| call.takes(&[TEXT])?.returns(Integer), ascii)
+        .doc("ASCII(text)", "The Unicode code of the first character; 0 for empty text."),
+    Function::new(&["chr"], |call| call.takes(&[Integer])?.returns(Varchar(4)), chr)
+        .doc("CHR(code)", "The character with that Unicode code; NULL if there is none, and empty for 0."),
     Function::hidden(CONCATENATE),
     Function::hidden(PAD_CHAR),
 ];
@@ -61,6 +91,7 @@ pub(crate) fn concatenate(values: Vec<Typed>) -> Result<Typed> {
             None
         }
     }
+    let collation = Collation::shared(&values)?;
     let is_binary = values.iter().any(|value| matches!(value.sql_type, Varbyte(_)));
     let convert = |value: Typed| if is_binary { value.cast(Varbyte(MAX_VARBYTE), false) } else { value.into_text() };
     let mut values: Vec<Typed> = values.into_iter().map(convert).try_collect()?;
@@ -72,7 +103,10 @@ pub(crate) fn concatenate(values: Vec<Typed>) -> Result<Typed> {
         let mut rest = values.into_iter().map(|value| value.expr);
         let mut args = if let Some(Expr::ScalarFunction(call)) = rest.next() { call.args } else { Vec::new() };
         args.extend(rest);
-        return Ok(Typed { blanks, ..Typed::new(CONCATENATE.udf(Some(arrow_type(returns))).call(args), returns) });
+        return Ok(Typed {
+            blanks,
+            ..Typed::new(CONCATENATE.udf(Some(arrow_type(returns))).call(args), returns).collated(collation)
+        });
     }
     Ok(Typed { blanks, ..CONCATENATE.apply(values.drain(..), returns) })
 }
@@ -93,7 +127,16 @@ pub(super) fn offset(text: &str, characters: usize) -> usize {
     }
 }
 
-fn bytes_or_text(call: Call) -> Result<Call> {
+/// The other case of a letter, unless that is several letters: so ß stays ß, and positions stay the same.
+pub(super) fn only(other_case: impl Iterator<Item = char>, letter: char) -> char {
+    other_case.exactly_one().unwrap_or(letter)
+}
+
+pub(super) fn lower(args: &Args) -> Result<ArrayRef> {
+    recase(args, str::make_ascii_lowercase, |letter| only(letter.to_lowercase(), letter))
+}
+
+pub(super) fn bytes_or_text(call: Call) -> Result<Call> {
     let sql_type = if let binary @ Varbyte(_) = call.type_of(0) { binary } else { TEXT };
     call.takes(&[sql_type])
 }
@@ -107,7 +150,7 @@ fn octet_length(mut call: Call) -> Result<Typed> {
     measure(call)
 }
 
-fn change_case(call: Call) -> Result<Typed> {
+pub(super) fn change_case(call: Call) -> Result<Typed> {
     let call = call.takes(&[TEXT])?;
     let (blanks, bytes) = (call.args[0].blanks, call.type_of(0).text_bytes());
     // The other case of a letter can be half as long again.
@@ -116,8 +159,19 @@ fn change_case(call: Call) -> Result<Typed> {
 }
 
 fn bind_substring(call: Call) -> Result<Typed> {
-    let parameters: &[SqlType] = if call.args.len() == 2 { &[TEXT, Integer] } else { &[TEXT, Integer, Integer] };
-    call.takes(parameters)?.returns_piece()
+    let count = call.args.len().clamp(2, 3);
+    match call.type_of(0) {
+        binary @ Varbyte(_) => call.takes(&[binary, Integer, Integer][..count])?.returns(binary),
+        _ => call.takes(&[TEXT, Integer, Integer][..count])?.returns_piece(),
+    }
+}
+
+fn bind_search(call: Call) -> Result<Typed> {
+    let mut call = call.takes(&[TEXT; 2])?;
+    if call.name != "octetindex" {
+        call.args = alike([call.args[0].clone(), call.args[1].clone()])?.map(Typed::folded).into();
+    }
+    call.returns(Integer)
 }
 
 fn bind_trim(call: Call) -> Result<Typed> {
@@ -155,33 +209,44 @@ fn length(args: &Args) -> Result<ArrayRef> {
     count(args, |row| text(row).chars().count())
 }
 
-fn recase(args: &Args, ascii: fn(&mut str), unicode: fn(&str) -> String) -> Result<ArrayRef> {
+fn upper(args: &Args) -> Result<ArrayRef> {
+    recase(args, str::make_ascii_uppercase, |letter| only(letter.to_uppercase(), letter))
+}
+
+fn recase(args: &Args, ascii: fn(&mut str), unicode: fn(char) -> char) -> Result<ArrayRef> {
     let text = args.text(0);
     args.map_text(|row, out| {
         if text(row).is_ascii() {
             out.push_str(text(row));
             ascii(out);
-            return Ok(());
-        }
-        // Each character maps to one, so that ß stays ß.
-        for character in text(row).chars() {
-            out.push(unicode(character.encode_utf8(&mut [0; 4])).chars().exactly_one().unwrap_or(character));
+        } else {
+            out.extend(text(row).chars().map(unicode));
         }
         Ok(())
     })
 }
 
 fn substring(args: &Args) -> Result<ArrayRef> {
-    let (text, start) = (args.text(0), args.values::<Int32Type>(1));
-    let length = (args.arrays.len() > 2).then(|| args.values::<Int32Type>(2));
-    args.map_slices(|row| {
-        let start = i64::from(start(row)) - 1;
-        let rest = &text(row)[offset(text(row), start.max(0) as usize)..];
+    let (start, length) = (args.values::<Int32Type>(1), (args.arrays.len() > 2).then(|| args.values::<Int32Type>(2)));
+    // How many characters or bytes to pass over, and how many to take.
+    let extent = |row| {
+        let skipped = i64::from(start(row)) - 1;
         match length.as_ref().map(|length| i64::from(length(row))) {
-            None => Ok(rest),
+            None => Ok((skipped.max(0) as usize, usize::MAX)),
             Some(..0) => Err(negative_length()),
-            Some(length) => Ok(&rest[..offset(rest, (length + start.min(0)).max(0) as usize)]),
+            Some(length) => Ok((skipped.max(0) as usize, (length + skipped.min(0)).max(0) as usize)),
         }
+    };
+    if args.returns == DataType::BinaryView {
+        let bytes = args.bytes(0);
+        return args
+            .map_bytes(|row, out| extent(row).map(|(skip, take)| out.extend(bytes(row).iter().skip(skip).take(take))));
+    }
+    let text = args.text(0);
+    args.map_slices(|row| {
+        let (skip, take) = extent(row)?;
+        let rest = &text(row)[offset(text(row), skip)..];
+        Ok(&rest[..offset(rest, take)])
     })
 }
 
@@ -226,9 +291,9 @@ fn pad(args: &Args, left: bool) -> Result<ArrayRef> {
     })
 }
 
-fn position(args: &Args, haystack: usize, needle: usize) -> Result<ArrayRef> {
+fn position(args: &Args, haystack: usize, needle: usize, measure: fn(&str) -> usize) -> Result<ArrayRef> {
     let (haystack, needle) = (args.text(haystack), args.text(needle));
-    count(args, |row| haystack(row).find(needle(row)).map_or(0, |at| haystack(row)[..at].chars().count() + 1))
+    count(args, |row| haystack(row).find(needle(row)).map_or(0, |at| measure(&haystack(row)[..at]) + 1))
 }
 
 fn replace(args: &Args) -> Result<ArrayRef> {
@@ -290,20 +355,7 @@ fn ascii(args: &Args) -> Result<ArrayRef> {
 
 fn chr(args: &Args) -> Result<ArrayRef> {
     let code = args.values::<Int32Type>(0);
-    args.map_text(|row, out| {
-        let character = u32::try_from(code(row)).ok().and_then(char::from_u32);
-        let character =
-            character.ok_or_else(|| invalid_argument(format!("{} is not a character's code", code(row))))?;
-        out.extend(Some(character).filter(|character| *character != '\0'));
-        Ok(())
-    })
-}
-
-fn md5(args: &Args) -> Result<ArrayRef> {
-    use md5::Digest;
-    use std::fmt::Write;
-    let bytes = args.bytes(0);
-    args.map_text(|row, out| {
-        write!(out, "{:032x}", u128::from_be_bytes(md5::Md5::digest(bytes(row)).into())).map_err(Error::internal)
-    })
+    let character = |row| char::from_u32(code(row).try_into().ok()?).filter(|_| args.is_valid(row));
+    let text = |character| if character == '\0' { String::new() } else { String::from(character) };
+    Ok(Arc::new((0..args.rows).map(|row| character(row).map(text)).collect::<StringViewArray>()))
 }

@@ -144,8 +144,7 @@ impl TableLayout {
         loop {
             let name = parser.eat("CONSTRAINT").then(|| parser.name()).transpose()?;
             let key = |role| KeyClause { name, columns: vec![column.name.clone()], role };
-            parser
-                .refuse("a column with ", &["COLLATE CASE_INSENSITIVE", "COLLATE CI", "CHECK", "GENERATED ALWAYS"])?;
+            parser.refuse("a column with ", &["CHECK", "GENERATED ALWAYS"])?;
             if parser.sees("NOT NULL") || parser.sees("NULL") {
                 not_null.push(parser.eat("NOT"));
                 parser.advance_token();
@@ -166,6 +165,8 @@ impl TableLayout {
                 self.keys.push(key(KeyRole::Unique));
             } else if parser.eat("REFERENCES") {
                 self.keys.push(key(references(parser)?));
+            } else if parser.eat("COLLATE CASE_INSENSITIVE") || parser.eat("COLLATE CI") {
+                column.case_insensitive = true;
             } else if !parser.eat("COLLATE CASE_SENSITIVE") && !parser.eat("COLLATE CS") {
                 break;
             }

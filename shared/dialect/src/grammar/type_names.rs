@@ -64,8 +64,9 @@ fn resolve(name: &DataType, unsized_varchar: u32) -> Result<SqlType> {
         "timetz" | "time with time zone" => SqlType::TimeTz,
         "timestamp" | "timestamp without time zone" | "datetime" => SqlType::Timestamp,
         "timestamptz" | "timestamp with time zone" => SqlType::TimestampTz,
+        "hllsketch" => SqlType::HllSketch,
         "interval" => SqlType::Interval,
-        "super" | "geometry" | "geography" | "hllsketch" => {
+        "super" | "geometry" | "geography" => {
             return Err(Error::unsupported(format!("type {}", words.to_uppercase())));
         }
         _ => return Err(Error::new(SqlState::UNDEFINED_OBJECT, format!("type \"{}\" does not exist", excerpt(&text)))),

@@ -6,6 +6,7 @@ use mayfly_catalog::SqlType::{self, *};
 use mayfly_catalog::{Error, Result, SqlState};
 
 use super::ambient::Ambient;
+use super::collation::Collation;
 use super::{Origin, Typed};
 use crate::error::excerpt;
 use crate::functions::strings;
@@ -65,7 +66,7 @@ impl Typed {
                 format!("column \"{column}\" is of type {target} but the value is of type {}; cast it", self.sql_type);
             return Err(Error::new(SqlState::DATATYPE_MISMATCH, message));
         }
-        self.convert(target, Cast::Assignment)
+        Ok(self.convert(target, Cast::Assignment)?.collated(Collation::Neutral))
     }
 
     /// Whether the value may be converted without a CAST.
@@ -138,7 +139,10 @@ impl Typed {
                     let written = self.constant_text().filter(|_| target == TimeTz);
                     let written = written.and_then(|text| parse_local_time(text, true, &style).ok());
                     let origin = written.map_or(Origin::Typed, |(_, offset)| Origin::Offset(offset));
-                    return Ok(Self { origin, ..Self::literal(ScalarValue::try_from_array(&array, 0).sql()?, target) });
+                    return Ok(Self {
+                        origin,
+                        ..Self::literal(ScalarValue::try_from_array(&array, 0).sql()?, target).collated(self.collation)
+                    });
                 }
                 Err(bad) if self.is_untyped() => return Err(bad.error),
                 // It may be in a branch that no row takes.
@@ -161,7 +165,8 @@ pub(crate) fn unify(values: Vec<Typed>, context: &str) -> Result<Vec<Typed>> {
     let known = values.iter().find(|value| !value.is_untyped()).map_or(TEXT, |value| value.sql_type);
     let values: Vec<Typed> = values.into_iter().map(|value| value.beside(known)).collect::<Result<_>>()?;
     let Some(target) = common_type(&values, context)? else { return Ok(values) };
-    values.into_iter().map(|value| value.coerce(target)).collect()
+    let collation = Collation::shared(&values)?;
+    values.into_iter().map(|value| Ok(value.coerce(target)?.collated(collation))).collect()
 }
 
 /// `None` if all are bare NULLs.

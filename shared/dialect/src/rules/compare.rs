@@ -9,6 +9,7 @@ use mayfly_catalog::SqlType::{self, *};
 
 use super::ambient::Ambient;
 use super::coerce::{is_lossless, wider};
+use super::collation::{Collation, alike};
 use super::conditional::balanced;
 use super::operators::no_such_operator;
 use super::{Origin, Typed};
@@ -22,8 +23,8 @@ impl Typed {
     pub(crate) fn key(self) -> Expr {
         match self.sql_type {
             Interval => keys::INTERVAL_SPAN.apply([self], Decimal { precision: MAX_PRECISION, scale: 0 }).expr,
-            sql_type if self.blanks => keys::TRIM_BLANKS.apply([self], sql_type).expr,
-            _ => self.expr,
+            sql_type if self.blanks => keys::TRIM_BLANKS.apply([self], sql_type).folded().expr,
+            _ => self.folded().expr,
         }
     }
 
@@ -37,7 +38,7 @@ impl Typed {
 
     /// Whether equal keys mean identical values.
     pub(crate) fn is_own_key(&self) -> bool {
-        !self.blanks && self.sql_type != Interval
+        !self.blanks && !self.ignores_case() && self.sql_type != Interval
     }
 }
 
@@ -112,6 +113,7 @@ pub(crate) fn in_list(value: Typed, list: Vec<Typed>, negated: bool) -> Result<E
     for item in list {
         let item = if as_text && item.sql_type.is_integer() { item.into_text()? } else { item };
         let item = if value.is_untyped() { item } else { adopt(item, value.sql_type)? };
+        let is_plain_constant = item.constant().is_some() && item.collation == Collation::Neutral;
         match place(&item, value.sql_type) {
             // DataFusion would merge a NULL with other lists like any value.
             _ if item.constant().is_some_and(ScalarValue::is_null) => has_null = true,
@@ -120,8 +122,8 @@ pub(crate) fn in_list(value: Typed, list: Vec<Typed>, negated: bool) -> Result<E
             Some(Place::At(ScalarValue::Float64(Some(0.0)))) => constants.extend([lit(0f64), lit(-0f64)]),
             Some(Place::At(constant)) => constants.push(lit(constant)),
             Some(_) => missed = Some(item),
-            None if item.constant().is_some() && !value.is_untyped() && is_alike(item.sql_type, value.sql_type) => {
-                constants.push(item.key());
+            None if is_plain_constant && !value.is_untyped() && is_alike(item.sql_type, value.sql_type) => {
+                constants.push(item.collated(value.collation).key());
             }
             None => tests.push(compare(value.clone(), op, item)?),
         }
@@ -145,7 +147,7 @@ fn is_alike(left: SqlType, right: SqlType) -> bool {
 fn settle(left: Typed, right: Typed) -> Result<(Typed, Typed)> {
     let left = if right.is_untyped() { left } else { adopt(left, right.sql_type)? };
     let right = adopt(right, left.sql_type)?;
-    Ok((left, right))
+    Ok(alike([left, right])?.into())
 }
 
 fn adopt(value: Typed, other: SqlType) -> Result<Typed> {

@@ -47,7 +47,7 @@ pub(crate) fn case(branches: Vec<(Expr, Typed)>, otherwise: Typed, context: &str
     let fallback = otherwise.constant().is_none_or(|value| !value.is_null()).then(|| Box::new(otherwise.expr));
     let expr =
         Expr::Case(keep_lazy(Case::new(None, branches.collect(), fallback), otherwise.sql_type == SqlType::Boolean));
-    Ok(Typed { expr, sql_type: otherwise.sql_type, origin: otherwise.origin, blanks, wanted: None })
+    Ok(Typed { expr, blanks, wanted: None, ..otherwise })
 }
 
 /// `CASE value WHEN search THEN result ...`, where `op` is how the value is compared.

@@ -2,6 +2,7 @@
 
 pub(crate) mod ambient;
 pub(crate) mod coerce;
+pub(crate) mod collation;
 pub(crate) mod compare;
 pub(crate) mod conditional;
 pub(crate) mod moments;
@@ -15,6 +16,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use mayfly_catalog::SqlType;
 
+use self::collation::Collation;
 use crate::arrow_type;
 use crate::types::MAX_VARCHAR;
 
@@ -26,6 +28,7 @@ pub(crate) struct Typed {
     pub origin: Origin,
     /// Whether a value may end in a blank, which comparisons must then ignore.
     pub blanks: bool,
+    pub collation: Collation,
     /// Of a parameter that has no value yet: where the first type that is asked of it is noted.
     pub wanted: Option<Arc<OnceLock<SqlType>>>,
 }
@@ -46,7 +49,7 @@ impl Typed {
             Expr::Literal(value, _) => value.try_as_str().flatten().is_some_and(|text| text.ends_with(' ')),
             _ => matches!(sql_type, SqlType::Varchar(_)),
         };
-        Self { expr, sql_type, origin: Origin::Typed, blanks, wanted: None }
+        Self { expr, sql_type, origin: Origin::Typed, blanks, collation: Collation::Neutral, wanted: None }
     }
 
     pub(crate) fn boolean(expr: Expr) -> Self {
@@ -77,7 +80,7 @@ impl Typed {
 
     /// Another expression that has the same values.
     pub(crate) fn with_expr(&self, expr: Expr) -> Self {
-        Self { expr, sql_type: self.sql_type, origin: self.origin, blanks: self.blanks, wanted: self.wanted.clone() }
+        Self { expr, wanted: self.wanted.clone(), ..*self }
     }
 
     pub(crate) fn without_blanks(self) -> Self {

@@ -10,6 +10,7 @@ use mayfly_catalog::{Error, SqlState, SqlType};
 use super::calendar::{DAY, Part, checked_timestamp};
 use super::number::{self, decimal_to_double, fits, float_to_decimal, one_nan, rescale};
 use super::print::print;
+use super::sketch::Sketch;
 use super::{Fault, datetime, interval};
 use crate::{IntoSql, Style, arrow_type};
 
@@ -168,6 +169,7 @@ impl<'a> Conversion<'a> {
             }
             SqlType::Varbyte(_) => self.collect::<BinaryViewArray, _>(|row| self.fit_bytes(text(row).as_bytes())),
             SqlType::Super => Err(mismatch(self.source.data_type(), self.target)),
+            SqlType::HllSketch => self.collect::<StringViewArray, _>(|row| Ok(Sketch::parse(text(row))?.text())),
             SqlType::Date => self.each::<Date32Type>(|row| datetime::parse_date(text(row), self.style)),
             SqlType::Time | SqlType::TimeTz => self.each::<Time64MicrosecondType>(|row| {
                 datetime::parse_time(text(row), self.target == SqlType::TimeTz, self.style)

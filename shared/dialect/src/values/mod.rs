@@ -5,8 +5,11 @@ pub(crate) mod convert;
 pub(crate) mod datetime;
 pub(crate) mod interval;
 pub(crate) mod number;
+pub(crate) mod number_format;
 pub(crate) mod print;
+pub(crate) mod sketch;
 pub(crate) mod style;
+pub(crate) mod teradata;
 pub(crate) mod zone;
 
 use mayfly_catalog::{Error, SqlState, SqlType};
@@ -21,6 +24,8 @@ pub(crate) enum Fault {
     TooLong,
     Multibyte,
     NotUtf8,
+    /// One of Redshift's, whose layout is not published.
+    DenseSketch,
 }
 
 impl Fault {
@@ -44,6 +49,10 @@ impl Fault {
             Self::Multibyte => (
                 SqlState::CHARACTER_NOT_IN_REPERTOIRE,
                 format!("type {target} holds only single-byte characters, not \"{value}\"; use VARCHAR"),
+            ),
+            Self::DenseSketch => (
+                SqlState::FEATURE_NOT_SUPPORTED,
+                "a dense sketch from Redshift is not supported; make it again from the rows".into(),
             ),
             Self::NotUtf8 => (SqlState::CHARACTER_NOT_IN_REPERTOIRE, format!("the bytes {value} are not valid UTF-8")),
         };

@@ -44,6 +44,12 @@ pub(crate) fn rescale(value: i128, shift: i32, round: bool) -> Option<i128> {
     }
 }
 
+/// A decimal's digits as Iceberg writes and hashes them: in the fewest big-endian bytes that keep the sign.
+pub fn shortest_bytes(value: i128) -> Vec<u8> {
+    let spare_bits = if value < 0 { value.leading_ones() } else { value.leading_zeros() } - 1;
+    value.to_be_bytes()[spare_bits as usize / 8..].to_vec()
+}
+
 pub(crate) fn parse_integer(text: &str) -> Result<i64, Fault> {
     use std::num::IntErrorKind::{NegOverflow, PosOverflow};
     text.trim_ascii().parse::<i64>().map_err(|error| match error.kind() {

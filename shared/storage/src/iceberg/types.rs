@@ -18,7 +18,7 @@ pub(super) fn type_of(column: &Column) -> Result<String> {
         SqlType::Real => "float",
         SqlType::Double => "double",
         SqlType::Boolean => "boolean",
-        SqlType::Char(_) | SqlType::Varchar(_) => "string",
+        SqlType::Char(_) | SqlType::Varchar(_) | SqlType::HllSketch => "string",
         SqlType::Date => "date",
         SqlType::Time | SqlType::TimeTz => "time",
         SqlType::Timestamp => "timestamp",
@@ -57,11 +57,7 @@ pub(super) fn bounds(zone: &Zone, sql_type: SqlType) -> [Option<Vec<u8>>; 2] {
 
 fn integer(value: i128, sql_type: SqlType) -> Vec<u8> {
     let width = match sql_type {
-        // In the fewest big-endian bytes that keep the sign.
-        SqlType::Decimal { .. } => {
-            let spare_bits = if value < 0 { value.leading_ones() } else { value.leading_zeros() } - 1;
-            return value.to_be_bytes()[spare_bits as usize / 8..].to_vec();
-        }
+        SqlType::Decimal { .. } => return mayfly_dialect::shortest_bytes(value),
         SqlType::Boolean => 1,
         SqlType::SmallInt | SqlType::Integer | SqlType::Date => 4,
         _ => 8,

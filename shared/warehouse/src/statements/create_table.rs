@@ -46,7 +46,7 @@ pub(super) async fn create_as(
         return Ok(Action::Commit("CREATE TABLE AS"));
     };
     let (relations, state) = (context.relations(query).await?, &context.engine.state);
-    let definition = layout.definition_for(&mayfly_dialect::plan_query(query, &relations, state)?.columns)?;
+    let definition = layout.definition_for(&mayfly_dialect::plan_query(query, &relations, state)?)?;
     // Planned again as an insert, so that each value is checked against the type that its column was given.
     let source = context.source(&mayfly_dialect::plan_insert(query, &[], &definition.columns, &relations, state)?)?;
     let table = add_table(context, schema, name, definition).await?;

@@ -95,10 +95,13 @@ async fn check_replacement(context: &mut Context<'_>, old: &View, new: &View) ->
         }
         _ => return Ok(()),
     };
-    for (at, Column { name, sql_type, .. }) in old.iter().enumerate() {
+    for (at, Column { name, sql_type, case_insensitive, .. }) in old.iter().enumerate() {
         let Some(column) = new.get(at).filter(|column| column.name == *name) else {
             return refuse(format!("column \"{name}\" must stay, in the same place"));
         };
+        if has_dependents && column.case_insensitive != *case_insensitive {
+            return refuse(format!("column \"{name}\" would change its collation"));
+        }
         // The length of a computed text follows from its constants, which a new query may well change.
         let both_text = matches!((sql_type, column.sql_type), (SqlType::Varchar(_), SqlType::Varchar(_)));
         if column.sql_type != *sql_type && (has_dependents || !both_text) {

@@ -71,6 +71,7 @@ fn column(column: &Column) -> String {
     };
     let parts = [
         Some(format!("{} {}", quote_name(&column.name), column.sql_type)),
+        column.case_insensitive.then(|| "COLLATE case_insensitive".into()),
         column.identity.as_ref().map(identity),
         column.default.as_ref().map(|default| format!("DEFAULT {default}")),
         column.not_null.then(|| "NOT NULL".into()),
