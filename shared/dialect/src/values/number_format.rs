@@ -194,7 +194,7 @@ impl NumberFormat {
                 Piece::Signs(..) => {
                     is_negative |= rest.next_if(|next| is_mark(next) || "+-".contains(*next)) == Some('-')
                 }
-                Piece::Ordinal(_) | Piece::Roman(_) => drop([rest.next_if(is_mark), rest.next_if(is_mark)]),
+                Piece::Ordinal(_) | Piece::Roman(_) => (0..2).for_each(|_| drop(rest.next_if(is_mark))),
                 Piece::Literal(_) => {
                     drop(rest.next_if(is_mark).or_else(|| rest.next_if(|next| Piece::Literal(*next) == *piece)))
                 }
