@@ -15,7 +15,6 @@ use crate::values::number_format::{NumberFormat, Rounded};
 use crate::values::teradata::Phrase;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::rewrite(&["to_char"], to_char).doc("TO_CHAR(number, format)", "A number as text."),
     Function::new(&["to_number"], bind_to_number, to_number).doc(
         "TO_NUMBER(text, format)",
         "The decimal that text spells in a constant [numeric format](text.md#numeric-formats), with the format's places.",

@@ -25,7 +25,8 @@ use crate::values::interval;
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(&["to_char"], bind_to_char, to_char).doc(
         "TO_CHAR(value, format)",
-        "A number, or a date, time, timestamp or interval, as text in a [format](date-formats.md).",
+        "A number as text in a [numeric format](text.md#numeric-formats); a date, time, timestamp or interval in a \
+         [date format](date-formats.md).",
     ),
     Function::new(&["to_date"], |call| reading(call)?.returns(Date), to_date).doc(
         "TO_DATE(text, format [, is_strict])",
@@ -40,7 +41,17 @@ pub(super) const FUNCTIONS: &[Function] = &[
 /// No pattern gives more than this many bytes for each of its own.
 const MOST_GROWTH: u32 = 8;
 
-fn bind_to_char(call: Call) -> Result<Typed> {
+fn bind_to_char(mut call: Call) -> Result<Typed> {
+    // A quoted literal counts as the number that it spells, unless the format has no place for a digit.
+    if let [value, format] = call.args.as_mut_slice()
+        && value.is_untyped()
+        && format.constant_text().is_some_and(|format| format.contains(['0', '9']))
+    {
+        *value = value.clone().beside(Integer).unwrap_or_else(|_| value.clone());
+    }
+    if call.type_of(0).is_number() {
+        return super::number_formats::to_char(call);
+    }
     let from = match call.type_of(0) {
         own if own.is_instant() || own == Interval => own,
         Time | TimeTz => Time,
