@@ -21,7 +21,7 @@ async fn plan(file: &Path, options: &str, partitions: usize, local_files: bool) 
     let Statement::Copy(copy) = statement else { panic!("not a COPY") };
     let columns = [Column::new(1, "a", SqlType::Varchar(65535)), Column::new(2, "b", SqlType::Varchar(65535))];
     let access = Access { local_files, warehouse: Store::open("unused-warehouse").await? };
-    CopyExec::plan(&copy, &columns, partitions, &access).await
+    CopyExec::plan(&copy, &columns, partitions, &access, None).await
 }
 
 /// The rows of each partition, read as a task would read them.

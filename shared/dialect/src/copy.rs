@@ -15,12 +15,18 @@ pub struct Copy {
     pub table: TableName,
     /// The columns that the files hold, in their order. Empty means all.
     pub columns: Vec<String>,
-    /// A prefix of local paths or of S3 URLs.
-    pub source: String,
+    pub source: Source,
     pub region: Option<String>,
     /// Whether the files hold the values of IDENTITY columns.
     pub explicit_ids: bool,
     pub options: Options,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    /// A prefix of local paths or of S3 URLs.
+    Files(String),
+    Stdin,
 }
 
 /// How the files are read. Parquet takes only `fill_record` and `round_decimals`.
@@ -44,6 +50,22 @@ pub struct Options {
     pub time_format: Option<String>,
     /// The session's.
     pub style: crate::Style,
+    /// The text is in Postgres's format, where `\n` is a line feed, or its CSV. Only those take the options below.
+    pub postgres: bool,
+    /// Within quotes, what comes before a quote, if that is not doubled.
+    pub quote_escape: Option<u8>,
+    pub force_null: Columns,
+    pub force_not_null: Columns,
+    pub force_quote: Columns,
+}
+
+/// Those to which an option applies.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Columns {
+    #[default]
+    None,
+    All,
+    Named(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,28 +74,48 @@ pub enum Format {
     Delimited,
     Csv,
     Parquet,
+    /// Postgres's. The port turns it into delimited text as it arrives.
+    Binary,
 }
 
-/// Parses what follows the word COPY.
-pub fn parse(parser: &mut Parser) -> Result<Copy> {
-    let expected = |what| syntax_error(format!("COPY needs {what}, as in COPY table (column, ...) FROM 'path' CSV"));
-    if parser.peek_token_ref().token == Token::LParen {
-        return Err(Error::unsupported("COPY of a query"));
+impl Copy {
+    pub(crate) fn new(table: TableName, columns: Vec<String>) -> Self {
+        Self { table, columns, source: Source::Stdin, region: None, explicit_ids: false, options: Options::default() }
     }
+}
+
+impl Columns {
+    pub fn contains(&self, column: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::All => true,
+            Self::Named(names) => names.iter().any(|name| name == column),
+        }
+    }
+
+    /// Fails if one is named that is not among those copied.
+    pub fn check<'a>(&self, copied: impl Iterator<Item = &'a String> + Clone) -> Result<()> {
+        let Self::Named(names) = self else { return Ok(()) };
+        names.iter().find(|name| !copied.clone().any(|column| column == *name)).map_or(Ok(()), |name| {
+            let message = format!("column \"{name}\" of a FORCE option is not among those that are copied");
+            Err(Error::new(SqlState::INVALID_COLUMN_REFERENCE, message))
+        })
+    }
+}
+
+/// Parses the table and its list of columns.
+pub(crate) fn parse_target(parser: &mut Parser) -> Result<Copy> {
     let table = TableName::parse(&parser.parse_object_name(false).map_err(|_| expected("a table"))?)?;
     let columns = parser.parse_parenthesized_column_list(IsOptional::Optional, false);
-    let columns = columns.map_err(|_| expected("names in its column list"))?.iter().map(fold).collect();
-    match word(parser).as_deref() {
-        Some("FROM") => {}
-        Some("TO") => return Err(Error::unsupported("COPY TO")),
-        _ => return Err(expected("FROM")),
-    }
-    if accept(parser, "STDIN") {
-        return Err(Error::unsupported("COPY FROM STDIN"));
-    }
-    let source = string(parser, "FROM")?;
-    let mut copy = Copy { table, columns, source, region: None, explicit_ids: false, options: Options::default() };
+    Ok(Copy::new(table, columns.map_err(|_| expected("names in its column list"))?.iter().map(fold).collect()))
+}
 
+/// Parses FROM 'path' and the options.
+pub(crate) fn parse_files(parser: &mut Parser, mut copy: Copy) -> Result<Copy> {
+    if !accept(parser, "FROM") {
+        return Err(expected("FROM"));
+    }
+    copy.source = Source::Files(string(parser, "FROM")?);
     let mut given = Vec::new();
     while !matches!(parser.peek_token_ref().token, Token::EOF | Token::SemiColon) {
         let name = option_name(parser)?;
@@ -129,7 +171,7 @@ fn option_name(parser: &mut Parser) -> Result<String> {
     })
 }
 
-fn option(parser: &mut Parser, name: &str, copy: &mut Copy) -> Result<()> {
+pub(crate) fn option(parser: &mut Parser, name: &str, copy: &mut Copy) -> Result<()> {
     let options = &mut copy.options;
     match name {
         "CSV" => options.format = Format::Csv,
@@ -169,7 +211,7 @@ fn option(parser: &mut Parser, name: &str, copy: &mut Copy) -> Result<()> {
     Ok(())
 }
 
-fn check_together(given: &[String], options: &Options) -> Result<()> {
+pub(crate) fn check_together(given: &[String], options: &Options) -> Result<()> {
     let has = |name: &str| given.iter().any(|option| option == name);
     let conflict = |a: &str, b: &str| Err(syntax_error(format!("COPY cannot have both {a} and {b}; leave one out")));
     if let Some(other) = given.iter().find(|option| has("PARQUET") && !WITH_PARQUET.contains(&option.as_str())) {
@@ -218,7 +260,7 @@ fn accept(parser: &mut Parser, expected: &str) -> bool {
     found
 }
 
-fn string(parser: &mut Parser, option: &str) -> Result<String> {
+pub(crate) fn string(parser: &mut Parser, option: &str) -> Result<String> {
     accept(parser, "AS");
     match parser.next_token().token {
         Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => Ok(text),
@@ -227,7 +269,7 @@ fn string(parser: &mut Parser, option: &str) -> Result<String> {
     }
 }
 
-fn character(parser: &mut Parser, option: &str) -> Result<u8> {
+pub(crate) fn character(parser: &mut Parser, option: &str) -> Result<u8> {
     let text = string(parser, option)?;
     // Scripts often double the backslash, as in '\\t'.
     let byte = match text.as_bytes() {
@@ -249,6 +291,10 @@ fn count(parser: &mut Parser, option: &str) -> Result<u64> {
         _ => None,
     };
     count.ok_or_else(|| syntax_error(format!("COPY needs a number of rows after {option}")))
+}
+
+fn expected(what: &str) -> Error {
+    syntax_error(format!("COPY needs {what}, as in COPY table (column, ...) FROM 'path' CSV"))
 }
 
 fn other_credentials(what: &str) -> Error {

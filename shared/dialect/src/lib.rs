@@ -44,6 +44,7 @@ pub use environment::{Assignment, Environment, no_such_setting};
 pub use error::{IntoDataFusion, IntoSql};
 pub use functions::Arithmetic;
 pub use functions::keys::trimmed_operand;
+pub use grammar::CopyOut;
 pub use grammar::alter_table::{Alter, Alteration, Change, ColumnChange};
 pub use grammar::change::{Dml, Verb};
 pub use grammar::comment::Subject;

@@ -17,12 +17,12 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::StreamExt;
 use mayfly_catalog::{Column, Error, Progress, Result, SqlState, Store};
-use mayfly_dialect::copy::{Copy, Format, Options};
+use mayfly_dialect::copy::{Copy, Format, Options, Source};
 use mayfly_dialect::{IntoDataFusion, IntoSql, table_schema};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::Sender;
 
-use crate::files::{self, Access, File, OpenFile, Place};
+use crate::files::{self, Access, File, OpenFile, Place, Stdin};
 use crate::target::Target;
 use crate::{parquet, text};
 
@@ -47,11 +47,27 @@ pub(crate) struct Piece {
 }
 
 impl CopyExec {
-    /// Lists the files, and reads none.
-    pub async fn plan(copy: &Copy, target: &[Column], partitions: usize, access: &Access) -> Result<Self> {
+    /// Lists the files, and reads none. For STDIN, waits until the client has sent everything.
+    pub async fn plan(
+        copy: &Copy,
+        target: &[Column],
+        partitions: usize,
+        access: &Access,
+        stdin: Option<&dyn Stdin>,
+    ) -> Result<Self> {
         let target = Arc::new(Target::new(target, copy)?);
         text::check_options(&copy.options)?;
-        let (place, files) = files::find(&copy.source, copy.region.as_deref(), access).await?;
+        let (place, files) = match (&copy.source, stdin) {
+            (Source::Files(prefix), _) => files::find(prefix, copy.region.as_deref(), access).await?,
+            (Source::Stdin, Some(stdin)) => {
+                let fields = target.columns.iter().map(|column| column.sql_type).collect();
+                (Place::Stdin, vec![File::local(&stdin.receive(fields, copy.options.format).await?)?])
+            }
+            (Source::Stdin, None) => {
+                let message = "COPY FROM STDIN works only on the Postgres port of `mayfly serve`; name a file here";
+                return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
+            }
+        };
         let mut bytes = 0;
         let files = files.into_iter().map(|file| {
             bytes += file.size;
@@ -176,7 +192,7 @@ impl Load {
                 output: output.clone(),
             };
             match self.options.format {
-                Format::Delimited | Format::Csv => text::read(&piece).await?,
+                Format::Delimited | Format::Csv | Format::Binary => text::read(&piece).await?,
                 Format::Parquet => parquet::read(&piece).await?,
             }
         }

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use mayfly_catalog::{Error, Result, SqlState, Store};
+use futures::future::BoxFuture;
+use mayfly_catalog::{Error, Result, SqlState, SqlType, Store};
+use mayfly_dialect::copy::Format;
 use object_store::GetOptions;
 use serde::{Deserialize, Serialize};
 
@@ -19,9 +21,18 @@ pub struct Access {
     pub warehouse: Store,
 }
 
+/// The client's end of COPY FROM STDIN.
+pub trait Stdin: Send + Sync {
+    /// Has the client send rows with fields of these types, and gives the local file in which they then are. A
+    /// statement that is run again gets the same file.
+    fn receive(&self, fields: Vec<SqlType>, format: Format) -> BoxFuture<'_, Result<PathBuf>>;
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Place {
     Local,
+    /// A local file that holds what a client has sent.
+    Stdin,
     Bucket { url: String, region: Option<String> },
 }
 
@@ -38,6 +49,7 @@ pub(crate) struct File {
 pub(crate) struct OpenFile {
     file: Arc<File>,
     bucket: Option<Store>,
+    is_stdin: bool,
     /// All of a small file.
     content: Option<Bytes>,
 }
@@ -64,14 +76,22 @@ pub(crate) async fn find(source: &str, region: Option<&str>, access: &Access) ->
     Ok((place, files))
 }
 
+impl File {
+    pub fn local(path: &Path) -> Result<Self> {
+        let metadata = path.metadata().map_err(|cause| Error::io(path.display(), &cause))?;
+        Ok(Self { key: path.display().to_string(), size: metadata.len(), version: local_version(&metadata) })
+    }
+}
+
 impl Place {
     /// Reads a small file whole, with one request. Requests to a bucket count on `store`'s meter.
     pub async fn open(&self, file: File, store: &Store) -> Result<OpenFile> {
         let bucket = match self {
-            Self::Local => None,
+            Self::Local | Self::Stdin => None,
             Self::Bucket { url, region } => Some(store.outside(url, region.as_deref()).await?),
         };
-        let mut open = OpenFile { file: Arc::new(file), bucket, content: None };
+        let is_stdin = matches!(self, Self::Stdin);
+        let mut open = OpenFile { file: Arc::new(file), bucket, is_stdin, content: None };
         if open.size() <= SMALL_FILE_BYTES {
             open.content = Some(open.read(0..open.size()).await?);
         }
@@ -81,6 +101,9 @@ impl Place {
 
 impl OpenFile {
     pub fn name(&self) -> String {
+        if self.is_stdin {
+            return "STDIN".into();
+        }
         self.bucket.as_ref().map_or_else(|| self.file.key.clone(), |bucket| bucket.locate(&self.file.key))
     }
 

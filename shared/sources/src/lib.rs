@@ -11,4 +11,4 @@ mod target;
 mod text;
 
 pub use copy::CopyExec;
-pub use files::Access;
+pub use files::{Access, Stdin};

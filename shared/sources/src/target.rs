@@ -42,6 +42,9 @@ impl Target {
                 return Err(Error::new(SqlState::NOT_NULL_VIOLATION, message));
             }
         }
+        for forced in [&copy.options.force_null, &copy.options.force_not_null] {
+            forced.check(columns.iter().map(|column| &column.name))?;
+        }
         Ok(Self { columns, has_column_list })
     }
 

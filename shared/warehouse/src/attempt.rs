@@ -140,6 +140,8 @@ impl Attempts {
             self.unlock(warehouse).await;
             let temporary = std::mem::take(&mut changes.temporary);
             warehouse.commit(changes.apart(), summary.tag).await?;
+            // The statement can be canceled again.
+            warehouse.progress.set_committing(false);
             (self.cursor, self.lost_races, self.session.temporary) = (Some(cursor), 0, temporary);
             return Ok(None);
         }

@@ -1,8 +1,11 @@
 //! Transaction blocks: BEGIN, COMMIT, ROLLBACK, and the statements between them.
 
+use std::convert::Infallible;
+
 use mayfly_catalog::{Changes, Error, Result, Snapshot, SqlState, Transaction};
 use mayfly_dialect::Control;
 
+use crate::commit::BLOCK_LEASE;
 use crate::{Request, Session, TransactionStatus, Warehouse};
 
 impl Warehouse {
@@ -13,6 +16,24 @@ impl Warehouse {
         self.discard(cursors).await;
         self.roll_back(session).await;
         session.temporary.discard(self.store()).await
+    }
+
+    /// Notes an error that no statement has reported, such as a cancellation: the block can only be rolled back.
+    pub async fn fail(&self, session: &mut Session) {
+        session.fail();
+        if let Some(block) = session.block.as_ref().filter(|block| block.has_locks) {
+            self.unlock(&block.id).await;
+        }
+    }
+
+    /// Renews the locks of a session that is between statements, for as long as the future is polled. It never ends.
+    pub async fn keep_locks(&self, session: &Session) -> Infallible {
+        let block = session.block.as_ref().filter(|block| block.has_locks && block.status == TransactionStatus::Open);
+        let Some(block) = block else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(BLOCK_LEASE / 8).await;
+            self.renew(&block.id, BLOCK_LEASE).await;
+        }
     }
 
     /// Returns the statement's tag. As in Postgres, BEGIN inside a block does nothing, nor do the others outside one.

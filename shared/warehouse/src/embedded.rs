@@ -37,8 +37,8 @@ impl Warehouse {
         let outcome = AssertUnwindSafe(running).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the statement crashed")));
         // A failed transaction will commit nothing, so nobody need wait for its end.
-        if let Some(block) = session.block.as_ref().filter(|block| block.has_locks && outcome.is_err()) {
-            self.unlock(&block.id).await;
+        if outcome.is_err() {
+            self.fail(session).await;
         }
         let open = session.cursor_folders();
         self.discard(cursors.into_iter().filter(|folder| !open.contains(folder)).collect()).await;

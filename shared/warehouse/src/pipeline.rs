@@ -161,7 +161,9 @@ impl Destination {
             Self::Client(columns) => {
                 let shared: Arc<[ResultColumn]> = columns.as_slice().into();
                 let deliver = async {
-                    while let Some(batch) = batches.try_next().await.sql()? {
+                    while !sink.is_satisfied()
+                        && let Some(batch) = batches.try_next().await.sql()?
+                    {
                         if batch.num_rows() > 0 {
                             count += batch.num_rows() as u64;
                             sink.rows(Rows { columns: shared.clone(), batch, style: engine.printing }).await?;

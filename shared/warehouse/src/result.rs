@@ -13,6 +13,11 @@ use serde::{Deserialize, Serialize};
 #[async_trait]
 pub trait RowSink: Send {
     async fn rows(&mut self, rows: Rows) -> Result<()>;
+
+    /// Once it is, the statement may end without making its other rows.
+    fn is_satisfied(&self) -> bool {
+        false
+    }
 }
 
 /// Some of a result's rows; never none.
@@ -35,6 +40,10 @@ impl RowSink for Watched<'_> {
         self.used = true;
         self.sink.rows(rows).await
     }
+
+    fn is_satisfied(&self) -> bool {
+        self.sink.is_satisfied()
+    }
 }
 
 impl Rows {
@@ -55,6 +64,18 @@ impl Rows {
 
     pub fn columns(&self) -> &[ResultColumn] {
         &self.columns
+    }
+
+    /// One for each column, of its [`mayfly_dialect::arrow_type`].
+    pub fn arrays(&self) -> &[ArrayRef] {
+        self.batch.columns()
+    }
+
+    /// The first `count` rows, and the others if there are any. It copies nothing.
+    pub fn split(self, count: usize) -> (Self, Option<Self>) {
+        let Some(left @ 1..) = self.len().checked_sub(count) else { return (self, None) };
+        let (first, rest) = (self.batch.slice(0, count), self.batch.slice(count, left));
+        (Self { batch: first, ..self.clone() }, Some(Self { batch: rest, ..self }))
     }
 
     pub fn len(&self) -> usize {

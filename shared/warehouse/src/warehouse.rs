@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use mayfly_catalog::{Catalog, Progress, Result, Snapshot, Store};
+use mayfly_sources::Stdin;
 use mayfly_storage::{FusedCounts, InstructionSet};
 
 use crate::bill::Prices;
@@ -58,6 +59,7 @@ pub struct Warehouse {
     pub(crate) machine: Arc<Machine>,
     pub(crate) progress: Progress,
     pub(crate) stack: Option<Arc<dyn Scheduler>>,
+    pub(crate) stdin: Option<Arc<dyn Stdin>>,
     /// What a statement's first attempt begins on, if the caller has just had to read it.
     pub(crate) read_ahead: Arc<Mutex<Option<Snapshot>>>,
 }
@@ -79,6 +81,7 @@ impl Warehouse {
             machine,
             progress: Progress::default(),
             stack: None,
+            stdin: None,
             read_ahead: Arc::default(),
         })
     }
@@ -86,6 +89,11 @@ impl Warehouse {
     /// The same warehouse, with request counters of its own.
     pub fn metered(&self) -> Self {
         Self { catalog: self.catalog.metered(), ..self.clone() }
+    }
+
+    /// For one statement, whose client can send the rows of a COPY FROM STDIN.
+    pub fn with_stdin(&self, stdin: Arc<dyn Stdin>) -> Self {
+        Self { stdin: Some(stdin), ..self.clone() }
     }
 
     pub fn store(&self) -> &Store {

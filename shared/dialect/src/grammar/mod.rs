@@ -4,6 +4,7 @@
 pub(crate) mod alter_table;
 mod analyze;
 pub(crate) mod change;
+mod client_copy;
 pub(crate) mod comment;
 pub(crate) mod create_table;
 pub(crate) mod cursor;
@@ -28,6 +29,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use mayfly_catalog::{Error, Result};
 
+pub use client_copy::CopyOut;
 pub use query::{Mention, Query};
 use redshift::Redshift;
 pub use script::{is_complete, split_script};
@@ -90,6 +92,7 @@ pub enum Statement {
         source: Query,
     },
     Copy(copy::Copy),
+    CopyOut(CopyOut),
     /// DELETE, UPDATE or MERGE.
     Change(change::Dml),
     Truncate(Vec<TableName>),
@@ -205,7 +208,7 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
     } else if parser.eat("INSERT") {
         insert(parser)
     } else if parser.eat("COPY") {
-        copy::parse(parser).map(Statement::Copy)
+        client_copy::parse(parser)
     } else if parser.eat("TRUNCATE") {
         vacuum::truncate(parser)
     } else if parser.eat("VACUUM") {
@@ -244,6 +247,9 @@ fn explain(parser: &mut Parser) -> Result<Statement> {
         return Err(Error::unsupported("EXPLAIN with a list of options"));
     }
     match statement(parser)? {
+        Statement::Copy(copy::Copy { source: copy::Source::Stdin, .. }) | Statement::CopyOut(_) => {
+            Err(Error::unsupported("EXPLAIN of COPY with STDIN or STDOUT"))
+        }
         inner @ (Statement::Query(_)
         | Statement::Insert { .. }
         | Statement::Change(_)

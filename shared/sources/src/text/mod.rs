@@ -3,6 +3,7 @@
 mod advice;
 mod cut;
 mod dates;
+mod escapes;
 mod plain;
 mod scanner;
 mod top;
@@ -12,7 +13,7 @@ mod window;
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
-use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_catalog::{Column, Error, Result, SqlState};
 use mayfly_dialect::copy::Options;
 
 pub(crate) use self::dates::starts_with_year;
@@ -107,6 +108,10 @@ impl Reader<'_> {
         let target = &self.piece.target;
         let text =
             str::from_utf8(&window.bytes()[..end]).map_err(|cause| self.not_utf8(window, cause.valid_up_to()))?;
+        if self.piece.options.postgres {
+            self.check_escapes(text)?;
+            self.force(text);
+        }
         let block = Block { text, fields: &self.fields, width: target.width() };
         match target.convert(|field, column| self.rules.convert(&block, field, column.sql_type)) {
             Ok(fields) => Ok((end, Some(fields))),
@@ -128,6 +133,10 @@ impl Reader<'_> {
         while !scanner.is_done() && self.starts.len() < BATCH_ROWS && self.fields.len() < BATCH_FIELDS {
             let (position, first) = (scanner.position(), self.fields.len());
             let is_row = match scanner.row(&mut self.fields) {
+                Ok(()) if self.is_end_marker(&window.bytes()[position..scanner.position()]) => {
+                    let is_last = window.offset() + scanner.position() as u64 == self.piece.file.size();
+                    self.end_marker(is_last, first, window.bytes())
+                }
                 Ok(()) => self.fit(first, window.bytes()),
                 Err(Fault::Incomplete) => break,
                 Err(fault) => Err((fault.error(self.syntax), None)),
@@ -181,6 +190,49 @@ impl Reader<'_> {
         }
         self.fields.resize(first + width, Field::MISSING);
         Ok(true)
+    }
+
+    /// psql sends the line that ends the rows within a script.
+    fn is_end_marker(&self, row: &[u8]) -> bool {
+        self.piece.options.postgres && matches!(row, b"\\." | b"\\.\n" | b"\\.\r\n" | b"\\.\r")
+    }
+
+    /// Elsewhere than at the end it is data in CSV. In text, Postgres would drop the rows after it.
+    fn end_marker(&mut self, is_last: bool, first: usize, bytes: &[u8]) -> Result<bool, (Error, Option<&'static str>)> {
+        match (is_last, self.syntax.escape) {
+            (true, _) => Ok(false),
+            (false, false) => self.fit(first, bytes),
+            (false, true) => Err((
+                Error::new(SqlState::BAD_COPY_FILE_FORMAT, "more follows the end marker \\."),
+                Some("remove one or the other"),
+            )),
+        }
+    }
+
+    fn check_escapes(&self, text: &str) -> Result<(), BadRow> {
+        let spells_no_text = |field: &Field| {
+            let raw = &text[field.range()];
+            field.escaped && raw != "\\N" && str::from_utf8(&escapes::decode(raw.as_bytes())).is_err()
+        };
+        let index = self.syntax.escape_codes.then(|| self.fields.iter().position(spells_no_text)).flatten();
+        let (Some(index), width) = (index, self.piece.target.width()) else { return Ok(()) };
+        let message = format!("the escapes of {} do not spell UTF-8", excerpt(&text[self.fields[index].range()]));
+        let error = Error::new(SqlState::CHARACTER_NOT_IN_REPERTOIRE, message);
+        Err(BadRow { position: self.starts[index / width], field: Some(index % width), error, fix: None })
+    }
+
+    /// FORCE_NULL and FORCE_NOT_NULL: the text for NULL counts as if it had no quotes, or had them.
+    fn force(&mut self, text: &str) {
+        let (options, columns) = (&self.piece.options, &self.piece.target.columns);
+        for (index, Column { name, .. }) in columns.iter().enumerate() {
+            let (null, not_null) = (options.force_null.contains(name), options.force_not_null.contains(name));
+            if null || not_null {
+                let fields = self.fields.iter_mut().skip(index).step_by(columns.len());
+                for field in fields.filter(|field| options.null_as.as_deref() == Some(&text[field.range()])) {
+                    field.quoted = if field.quoted { !null } else { not_null };
+                }
+            }
+        }
     }
 
     fn not_utf8(&self, window: &Window, position: usize) -> BadRow {

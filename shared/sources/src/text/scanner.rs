@@ -3,6 +3,8 @@
 use mayfly_catalog::{Error, SqlState};
 use mayfly_dialect::copy::{Format, Options};
 
+use super::escapes;
+
 /// Redshift's limit. It also bounds how far a quote can reach, which is what lets a file be cut.
 pub const MAX_ROW_BYTES: usize = 4 << 20;
 
@@ -13,6 +15,10 @@ pub struct Syntax {
     pub newline: u8,
     pub quoting: Quoting,
     pub escape: bool,
+    /// Whether an escape may stand for another character than the one after it, as in Postgres's text.
+    pub escape_codes: bool,
+    /// Within CSV's quotes, what comes before a quote in place of its double.
+    pub quote_escape: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,7 +71,9 @@ impl Syntax {
             _ if options.remove_quotes => Quoting::Outer,
             _ => Quoting::None,
         };
-        Self { delimiter: options.delimiter(), newline: b'\n', quoting, escape: options.escape }
+        let Options { escape, postgres, quote_escape, .. } = *options;
+        let escape_codes = escape && postgres;
+        Self { delimiter: options.delimiter(), newline: b'\n', quoting, escape, escape_codes, quote_escape }
     }
 
     /// The quote within which a newline is data.
@@ -79,10 +87,16 @@ impl Syntax {
 
     /// The value of an `escaped` field.
     pub fn unescape(self, raw: &str) -> String {
-        let escape = char::from(if let Quoting::Csv(quote) = self.quoting { quote } else { b'\\' });
-        let (mut value, mut characters) = (String::with_capacity(raw.len()), raw.chars());
+        if self.escape_codes {
+            // The reader has checked that nothing is lost.
+            return String::from_utf8_lossy(&escapes::decode(raw.as_bytes())).into_owned();
+        }
+        let quote = if let Quoting::Csv(quote) = self.quoting { Some(char::from(quote)) } else { None };
+        let escape = self.quote_escape.map(char::from).or(quote).unwrap_or('\\');
+        let is_escapable = |next: &char| quote.is_none_or(|quote| [quote, escape].contains(next));
+        let (mut value, mut characters) = (String::with_capacity(raw.len()), raw.chars().peekable());
         while let Some(character) = characters.next() {
-            value.extend(if character == escape { characters.next() } else { Some(character) });
+            value.push(characters.next_if(|next| character == escape && is_escapable(next)).unwrap_or(character));
         }
         value
     }
@@ -196,9 +210,12 @@ impl<'a> Scanner<'a> {
     }
 
     fn quoted(&mut self, opening: usize, fields: &mut Vec<Field>) -> Result<usize, Fault> {
-        let Syntax { delimiter, newline, quoting, escape } = self.syntax;
+        let Syntax { delimiter, newline, quoting, escape, quote_escape, .. } = self.syntax;
         let quote = self.bytes[opening];
-        let also = if quoting == Quoting::Outer { [newline, if escape { b'\\' } else { quote }] } else { [quote; 2] };
+        let also = match quoting {
+            Quoting::Outer => [newline, if escape { b'\\' } else { quote }],
+            _ => [quote_escape.unwrap_or(quote); 2],
+        };
         let (mut from, mut escaped, mut multiline) = (opening + 1, false, false);
         loop {
             let found = memchr::memchr3(quote, also[0], also[1], &self.bytes[from..]);

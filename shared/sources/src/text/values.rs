@@ -135,9 +135,10 @@ impl<'a> Rules<'a> {
             let value = self.unescaped(raw, field);
             // In CSV, quotes say that a field is text, whatever it spells.
             let may_be_null = !(field.quoted && matches!(self.syntax.quoting, Quoting::Csv(_)));
+            let is_escaped_null = field.escaped && !self.options.postgres && value == self.null;
             if field.missing && !is_varchar
                 || may_be_null
-                    && (raw == self.null || field.escaped && value == self.null || empty_as_null && raw.is_empty())
+                    && (raw == self.null || is_escaped_null || empty_as_null && raw.is_empty())
                 || blanks_as_null && !raw.is_empty() && value.trim_ascii().is_empty()
             {
                 strings.append_null();
@@ -155,7 +156,10 @@ impl<'a> Rules<'a> {
     fn hexadecimal(&self, block: &Block, field: usize) -> Result<ArrayRef, BadValue> {
         let mut values = BinaryViewBuilder::new();
         for (row, field) in block.column(field).enumerate() {
-            let Some(value) = self.unless_null(block, field) else {
+            // Postgres's formats tell an empty value from NULL.
+            let is_empty =
+                self.options.postgres && field.is_empty() && !field.missing && (field.quoted || !self.null.is_empty());
+            let Some(value) = self.unless_null(block, field).or(is_empty.then_some("".into())) else {
                 values.append_null();
                 continue;
             };

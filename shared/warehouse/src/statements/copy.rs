@@ -1,4 +1,4 @@
-//! COPY from files.
+//! COPY from files, or from the client.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use datafusion::common::DFSchema;
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExpr;
-use mayfly_catalog::{Column, Result};
+use mayfly_catalog::{Column, Error, Result, SqlState};
 use mayfly_dialect::copy::Copy;
 use mayfly_dialect::{IntoSql, default_expression};
 use mayfly_sources::{Access, CopyExec};
@@ -21,7 +21,7 @@ pub(super) async fn copy(context: &mut Context<'_>, copy: &Copy) -> Result<Actio
         Access { local_files: context.warehouse.options.local_files, warehouse: context.warehouse.store().clone() };
     let mut copy = copy.clone();
     copy.options.style = context.engine.environment.style;
-    let files = CopyExec::plan(&copy, columns, 1, &access).await?;
+    let files = CopyExec::plan(&copy, columns, 1, &access, context.warehouse.stdin.as_deref()).await?;
     let (fields, state) = (files.schema(), &context.engine.state);
     let value = |column: &Column| {
         let expr = match fields.column_with_name(&column.name) {
@@ -40,4 +40,11 @@ pub(super) async fn copy(context: &mut Context<'_>, copy: &Copy) -> Result<Actio
             counted: true,
         },
     }))
+}
+
+/// The Postgres port runs the query of a COPY TO STDOUT, and so never brings one here.
+pub(super) fn no_stdout() -> Error {
+    let message = "COPY TO STDOUT works only on the Postgres port of `mayfly serve`; \
+                   run the SELECT instead, with `mayfly sql --format csv` if you want a file";
+    Error::new(SqlState::FEATURE_NOT_SUPPORTED, message)
 }

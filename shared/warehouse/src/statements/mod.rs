@@ -91,6 +91,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Change(statement) => change::change(context, statement).await,
         Statement::Control(_) => Err(Error::internal("BEGIN, COMMIT and ROLLBACK are not prepared")),
         Statement::Copy(copy) => copy::copy(context, copy).await,
+        Statement::CopyOut(_) => Err(copy::no_stdout()),
         Statement::CreateSchema { name, if_not_exists } => schema::create(context, name, *if_not_exists).await,
         Statement::CreateTable { name, if_not_exists, layout } => {
             create_table::create(context, name, *if_not_exists, layout).await
