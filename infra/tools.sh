@@ -35,3 +35,19 @@ python_environment() {
     "$environment/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$requirements" >&2
     cp "$requirements" "$environment/installed.txt"
 }
+
+# Prints the path of psql.
+psql_program() {
+    if [ -x "$cache/postgresql/bin/psql" ]; then
+        echo "$cache/postgresql/bin/psql"
+    elif command -v psql; then
+        return
+    elif command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$cache/postgresql" --override-channels --channel conda-forge \
+            postgresql=17 >&2 && echo "$cache/postgresql/bin/psql"
+    elif [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+        apt-get update >&2 && apt-get install --yes postgresql-client >&2 && command -v psql
+    else
+        fail "psql is needed: put it or micromamba on your PATH"
+    fi
+}

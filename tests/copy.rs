@@ -52,7 +52,6 @@ fn what_is_not_built_is_refused_by_name() {
     for (options, name) in [("gzip", "GZIP"), ("format as json 'auto'", "JSON"), ("csv maxerror 5", "MAXERROR")] {
         sandbox.fails(&format!("copy t from 'a' {options}"), "0A000", &[name]);
     }
-    sandbox.fails("copy t from stdin", "0A000", &["STDIN"]);
     sandbox.fails("copy t to 'a'", "0A000", &["COPY TO"]);
     sandbox.fails("copy t from 'dynamodb://a'", "0A000", &["dynamodb://"]);
     sandbox.fails("copy t from 'a' dateformat 'YYYY-WW'", "0A000", &["DATEFORMAT", "'WW'"]);

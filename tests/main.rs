@@ -32,6 +32,7 @@ mod locks;
 mod look_ups;
 mod parameters;
 mod reference;
+mod serve;
 mod slt;
 mod storage;
 mod tables;

@@ -89,6 +89,14 @@ impl DestinationArgs {
         self.embedded()
     }
 
+    /// For a command that runs in this process over the warehouse of the stack that `--stack` names.
+    pub fn of_stack(self) -> Result<Embedded> {
+        if self.warehouse.is_some() {
+            return Err(invalid("give -w or --stack, not both: a stack has its own warehouse"));
+        }
+        self.embedded()
+    }
+
     /// For a command that runs only in this process.
     pub fn embedded(self) -> Result<Embedded> {
         if self.endpoint.is_some() {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use mayfly_catalog::{Error, Progress, Result, SqlState};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 static REQUESTED: AtomicBool = AtomicBool::new(false);
@@ -39,6 +40,25 @@ pub fn listen() -> Result<()> {
     start().map(drop).map_err(|cause| Error::io("listening for Ctrl-C", &cause))
 }
 
+/// For a server, in place of [`listen`]: the first SIGINT or SIGTERM cancels the token, and a second ends the process.
+pub fn shutdown() -> Result<CancellationToken> {
+    let listen = |kind| signal(kind).map_err(|cause| Error::io("listening for signals", &cause));
+    drop(listen(SignalKind::from_raw(SIGXFSZ))?);
+    let (mut interrupts, mut terminations) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let shutdown = CancellationToken::new();
+    let token = shutdown.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = interrupts.recv() => {}, _ = terminations.recv() => {} }
+            if token.is_cancelled() {
+                std::process::exit(INTERRUPTED_STATUS.into());
+            }
+            token.cancel();
+        }
+    });
+    Ok(shutdown)
+}
+
 /// For loops that do not await.
 pub fn check() -> Result<()> {
     if REQUESTED.load(SeqCst) { Err(Error::new(SqlState::QUERY_CANCELED, "canceled on your request")) } else { Ok(()) }
@@ -51,10 +71,22 @@ pub fn clear() {
 
 /// Runs `statement` until Ctrl-C. One that is committing runs to its end, so "canceled" always means "not written".
 pub async fn cancelable<T>(statement: impl Future<Output = Result<T>>, progress: &Progress) -> Result<T> {
+    until(requested(), statement, progress).await
+}
+
+/// The same for any other cause to `stop`.
+pub async fn until<T>(
+    stop: impl Future<Output = Error>,
+    statement: impl Future<Output = Result<T>>,
+    progress: &Progress,
+) -> Result<T> {
     let mut statement = std::pin::pin!(statement);
     tokio::select! {
         biased;
-        canceled = requested() => if progress.is_committing() { statement.await } else { Err(canceled) },
+        canceled = stop => {
+            progress.cancel();
+            if progress.is_committing() { statement.await } else { Err(canceled) }
+        }
         outcome = &mut statement => outcome,
     }
 }

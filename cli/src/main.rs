@@ -10,6 +10,7 @@ mod progress_bar;
 mod prompt;
 mod remote;
 mod script;
+mod serve;
 mod sql;
 mod upkeep;
 
@@ -40,6 +41,8 @@ enum Command {
     Demo,
     /// Run SQL from -c, -f or standard input, or at a prompt
     Sql(sql::SqlArgs),
+    /// Serve the Postgres protocol and the HTTP API, for psql, drivers, dbt and BI tools
+    Serve(serve::ServeArgs),
     /// Vacuum the tables that are due, refresh publications, and delete what nothing needs
     Maintain,
     /// Verify every checksum and reference, of history and snapshots too
@@ -79,6 +82,7 @@ async fn run(Arguments { command, destination }: Arguments) -> Result<(), Stop> 
     match command {
         Command::Demo => demo::run(destination.embedded()?).await,
         Command::Sql(arguments) => sql::run(arguments, destination.resolve()?).await,
+        Command::Serve(arguments) => serve::run(arguments, destination).await,
         Command::Maintain => upkeep::maintain(destination.only_embedded()?).await,
         Command::Check => upkeep::check(destination.only_embedded()?).await,
         Command::Deploy(arguments) => Ok(deploy::deploy(destination.none().map(|()| arguments)?).await?),

@@ -69,6 +69,7 @@ impl SqlState {
     pub const CHARACTER_NOT_IN_REPERTOIRE: Self = Self(*b"22021");
     pub const INVALID_PARAMETER_VALUE: Self = Self(*b"22023");
     pub const INVALID_TEXT_REPRESENTATION: Self = Self(*b"22P02");
+    pub const INVALID_BINARY_REPRESENTATION: Self = Self(*b"22P03");
     pub const BAD_COPY_FILE_FORMAT: Self = Self(*b"22P04");
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
     pub const ACTIVE_SQL_TRANSACTION: Self = Self(*b"25001");
@@ -77,6 +78,7 @@ impl SqlState {
     pub const IN_FAILED_SQL_TRANSACTION: Self = Self(*b"25P02");
     pub const INVALID_SQL_STATEMENT_NAME: Self = Self(*b"26000");
     pub const INVALID_AUTHORIZATION_SPECIFICATION: Self = Self(*b"28000");
+    pub const INVALID_PASSWORD: Self = Self(*b"28P01");
     pub const DEPENDENT_OBJECTS_STILL_EXIST: Self = Self(*b"2BP01");
     pub const INVALID_CURSOR_NAME: Self = Self(*b"34000");
     pub const INVALID_CATALOG_NAME: Self = Self(*b"3D000");
@@ -115,6 +117,7 @@ impl SqlState {
     pub const WINDOWING_ERROR: Self = Self(*b"42P20");
     pub const DISK_FULL: Self = Self(*b"53100");
     pub const OUT_OF_MEMORY: Self = Self(*b"53200");
+    pub const TOO_MANY_CONNECTIONS: Self = Self(*b"53300");
     pub const PROGRAM_LIMIT_EXCEEDED: Self = Self(*b"54000");
     pub const STATEMENT_TOO_COMPLEX: Self = Self(*b"54001");
     pub const TOO_MANY_COLUMNS: Self = Self(*b"54011");
@@ -122,6 +125,8 @@ impl SqlState {
     pub const OBJECT_IN_USE: Self = Self(*b"55006");
     pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
     pub const QUERY_CANCELED: Self = Self(*b"57014");
+    pub const ADMIN_SHUTDOWN: Self = Self(*b"57P01");
+    pub const IDLE_SESSION_TIMEOUT: Self = Self(*b"57P05");
     pub const SYSTEM_ERROR: Self = Self(*b"58000");
     pub const IO_ERROR: Self = Self(*b"58030");
     pub const UNDEFINED_FILE: Self = Self(*b"58P01");

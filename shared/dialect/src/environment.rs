@@ -24,6 +24,11 @@ pub struct Environment {
     pub try_setting: fn(&str, &str) -> Result<String>,
     /// What the statement's calls of SET_CONFIG ask for.
     pub assignments: Mutex<Vec<Assignment>>,
+    /// The id of this connection, and those of all that the server has.
+    pub pid: i32,
+    pub backends: Vec<i32>,
+    /// What the statement's calls of PG_CANCEL_BACKEND and PG_TERMINATE_BACKEND ask for.
+    pub signals: Mutex<Vec<Signal>>,
 }
 
 #[derive(Debug, Clone)]
@@ -33,6 +38,13 @@ pub struct Assignment {
     pub value: Option<String>,
     /// It lasts until the transaction ends.
     pub local: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Signal {
+    pub pid: i32,
+    /// Whether it ends the connection, and not only its statement.
+    pub terminates: bool,
 }
 
 impl Default for Environment {
@@ -45,6 +57,9 @@ impl Default for Environment {
             settings: BTreeMap::new(),
             try_setting: |_, _| Err(Error::unsupported("SET_CONFIG in a view or a DEFAULT")),
             assignments: Mutex::default(),
+            pid: 0,
+            backends: Vec::new(),
+            signals: Mutex::default(),
         }
     }
 }

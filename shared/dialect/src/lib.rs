@@ -40,6 +40,7 @@ pub use bind::version::point_of;
 pub use bind::view::{ViewQuery, ViewShape, in_view, view_columns, view_shape};
 pub use bind::{Named, Planned, Relation, Relations, plan_query};
 pub use definition::{add_column, check_column, check_type_change, is_stored_alike, key_columns};
+pub use environment::Signal;
 pub use environment::{Assignment, Environment, no_such_setting};
 pub use error::{IntoDataFusion, IntoSql};
 pub use functions::Arithmetic;

@@ -33,7 +33,10 @@ pub(crate) enum Place {
     Local,
     /// A local file that holds what a client has sent.
     Stdin,
-    Bucket { url: String, region: Option<String> },
+    Bucket {
+        url: String,
+        region: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

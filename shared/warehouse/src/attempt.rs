@@ -230,6 +230,7 @@ impl Attempts {
         let mut context = Context { warehouse, session: &mut session, engine, transaction: &mut transaction, cursor };
         let action = statements::prepare(statement, &mut context).await?;
         context.apply_set_config(statement)?;
+        context.send_signals(statement)?;
         Ok((action, Pending { session, changes: transaction.into_changes(), ending: Ending::Statement }))
     }
 

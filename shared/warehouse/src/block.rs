@@ -1,12 +1,17 @@
 //! Transaction blocks: BEGIN, COMMIT, ROLLBACK, and the statements between them.
 
-use std::convert::Infallible;
-
+use datafusion::common::runtime::SpawnedTask;
 use mayfly_catalog::{Changes, Error, Result, Snapshot, SqlState, Transaction};
 use mayfly_dialect::Control;
 
 use crate::commit::BLOCK_LEASE;
 use crate::{Request, Session, TransactionStatus, Warehouse};
+
+/// Renews a transaction's locks until it is dropped.
+#[derive(Default)]
+pub struct LockKeeper {
+    _task: Option<SpawnedTask<()>>,
+}
 
 impl Warehouse {
     /// Ends a session: rolls back its transaction, frees its locks and deletes its cursors' and temporary tables' files.
@@ -26,14 +31,16 @@ impl Warehouse {
         }
     }
 
-    /// Renews the locks of a session that is between statements, for as long as the future is polled. It never ends.
-    pub async fn keep_locks(&self, session: &Session) -> Infallible {
+    /// For a session that is between statements, and whose client is known to be there.
+    pub fn keep_locks(&self, session: &Session) -> LockKeeper {
         let block = session.block.as_ref().filter(|block| block.has_locks && block.status == TransactionStatus::Open);
-        let Some(block) = block else { return std::future::pending().await };
-        loop {
-            tokio::time::sleep(BLOCK_LEASE / 8).await;
-            self.renew(&block.id, BLOCK_LEASE).await;
-        }
+        let renew = |(warehouse, holder): (Self, String)| async move {
+            loop {
+                tokio::time::sleep(BLOCK_LEASE / 8).await;
+                warehouse.renew(&holder, BLOCK_LEASE).await;
+            }
+        };
+        LockKeeper { _task: block.map(|block| SpawnedTask::spawn(renew((self.clone(), block.id.clone())))) }
     }
 
     /// Returns the statement's tag. As in Postgres, BEGIN inside a block does nothing, nor do the others outside one.

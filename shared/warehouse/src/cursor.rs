@@ -67,7 +67,7 @@ impl OpenCursor {
             (count, self.offset) = (1, self.offset - 1);
         }
         let (mut fetched, mut index) = (0, None);
-        while fetched < count {
+        while fetched < count && !sink.as_ref().is_some_and(|sink| sink.is_satisfied()) {
             let Some(page) = self.page.as_ref().filter(|page| self.offset < page.rows) else {
                 let pages: &Vec<Page> = match &index {
                     Some(pages) => pages,

@@ -108,7 +108,8 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn new(warehouse: &Warehouse, session: &Session, layout: Layout) -> Self {
         let counts = Arc::new(ScanCounts::default());
-        let environment = Arc::new(session.environment());
+        let (pid, backends) = (warehouse.pid, warehouse.backends.pids());
+        let environment = Arc::new(Environment { pid, backends, ..session.environment() });
         let config = configure(&warehouse.machine, layout)
             .with_extension(Arc::new(warehouse.store().clone()))
             .with_extension(Arc::new(warehouse.progress.clone()))

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mayfly_catalog::Result;
+use mayfly_dialect::copy::Source;
 use mayfly_dialect::{Statement, in_quotes};
 
 use crate::execution::{Executor, Invocation, Manner, RunId, Scheduler, Settings};
@@ -21,8 +22,8 @@ impl Warehouse {
 
     /// The stack, unless the statement reads this machine's files.
     pub(crate) fn stack_for(&self, sql: &str) -> Option<Arc<dyn Scheduler>> {
-        let is_local =
-            || matches!(mayfly_dialect::parse(sql), Ok(Statement::Copy(it)) if !it.source.starts_with("s3://"));
+        let is_in_bucket = |source: &Source| matches!(source, Source::Files(prefix) if prefix.starts_with("s3://"));
+        let is_local = || matches!(mayfly_dialect::parse(sql), Ok(Statement::Copy(it)) if !is_in_bucket(&it.source));
         self.stack.clone().filter(|_| !is_local())
     }
 

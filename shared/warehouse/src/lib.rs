@@ -11,6 +11,7 @@
 //! On AWS a state machine calls them as functions. Embedded, [`Warehouse::execute`] does.
 
 mod attempt;
+mod backends;
 pub mod bill;
 mod block;
 mod check;
@@ -45,6 +46,8 @@ pub mod upkeep;
 mod warehouse;
 mod work;
 
+pub use backends::{Backend, Backends};
+pub use block::LockKeeper;
 pub use check::{Checked, Problem};
 pub use describe::Description;
 pub use mayfly_catalog::Progress;

@@ -6,6 +6,7 @@ use mayfly_catalog::{Catalog, Progress, Result, Snapshot, Store};
 use mayfly_sources::Stdin;
 use mayfly_storage::{FusedCounts, InstructionSet};
 
+use crate::Backends;
 use crate::bill::Prices;
 use crate::engine::Machine;
 use crate::execution::Scheduler;
@@ -59,6 +60,9 @@ pub struct Warehouse {
     pub(crate) machine: Arc<Machine>,
     pub(crate) progress: Progress,
     pub(crate) stack: Option<Arc<dyn Scheduler>>,
+    pub(crate) backends: Arc<Backends>,
+    /// That of the connection whose statements it runs, or else of the process.
+    pub(crate) pid: i32,
     pub(crate) stdin: Option<Arc<dyn Stdin>>,
     /// What a statement's first attempt begins on, if the caller has just had to read it.
     pub(crate) read_ahead: Arc<Mutex<Option<Snapshot>>>,
@@ -81,6 +85,8 @@ impl Warehouse {
             machine,
             progress: Progress::default(),
             stack: None,
+            backends: Arc::default(),
+            pid: std::process::id() as i32,
             stdin: None,
             read_ahead: Arc::default(),
         })

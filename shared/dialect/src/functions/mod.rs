@@ -2,6 +2,7 @@
 //! `FUNCTIONS`; a new family is one more line in `FAMILIES`.
 
 mod arithmetic;
+mod backends;
 mod bytes;
 mod casts;
 mod choices;
@@ -71,6 +72,7 @@ const FAMILIES: &[(Section, &[Function])] = &[
     (Section::Dates, zones::FUNCTIONS),
     (Section::Sketches, sketches::FUNCTIONS),
     (Section::System, settings::FUNCTIONS),
+    (Section::System, backends::FUNCTIONS),
 ];
 
 type Bind = fn(Call) -> Result<Typed>;

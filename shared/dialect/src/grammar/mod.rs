@@ -3,6 +3,7 @@
 
 pub(crate) mod alter_table;
 mod analyze;
+mod cancel;
 pub(crate) mod change;
 mod client_copy;
 pub(crate) mod comment;
@@ -91,6 +92,10 @@ pub enum Statement {
         columns: Vec<String>,
         source: Query,
     },
+    Cancel {
+        pid: i32,
+        message: Option<String>,
+    },
     Copy(copy::Copy),
     CopyOut(CopyOut),
     /// DELETE, UPDATE or MERGE.
@@ -130,7 +135,7 @@ impl RelationKind {
 /// Redshift's other statements, by their first words.
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
-    "ATTACH", "CALL", "CANCEL", "DESC", "DESCRIBE", "DETACH", "GRANT",
+    "ATTACH", "CALL", "DESC", "DESCRIBE", "DETACH", "GRANT",
     "REFRESH MATERIALIZED VIEW", "RELEASE", "REVOKE", "SAVEPOINT",
     "UNLOAD", "USE",
 ];
@@ -207,6 +212,8 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         drop_objects(parser)
     } else if parser.eat("INSERT") {
         insert(parser)
+    } else if parser.eat("CANCEL") {
+        cancel::parse(parser)
     } else if parser.eat("COPY") {
         client_copy::parse(parser)
     } else if parser.eat("TRUNCATE") {

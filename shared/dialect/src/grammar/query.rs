@@ -41,13 +41,13 @@ impl Query {
         &self.calls
     }
 
-    /// How many of its items are calls of SET_CONFIG, if it is a SELECT that has exactly one row.
-    pub fn assigning_items(&self) -> usize {
+    /// How many of its items are calls of these functions, if it is a SELECT that has exactly one row.
+    pub fn lone_calls(&self, functions: &[&str]) -> usize {
         let Some(ast::Query { body, limit_clause: None, fetch: None, .. }) = self.tree.as_deref() else { return 0 };
-        let assigns = |item: &&ast::SelectItem| match item {
+        let is_call = |item: &&ast::SelectItem| match item {
             ast::SelectItem::UnnamedExpr(ast::Expr::Function(call))
             | ast::SelectItem::ExprWithAlias { expr: ast::Expr::Function(call), .. } => {
-                parts(&call.name).last().is_some_and(|name| name == "set_config")
+                parts(&call.name).last().is_some_and(|name| functions.contains(&name.as_str()))
             }
             _ => false,
         };
@@ -55,7 +55,7 @@ impl Query {
             SetExpr::Select(select)
                 if select.from.is_empty() && select.selection.is_none() && select.having.is_none() =>
             {
-                select.projection.iter().filter(assigns).count()
+                select.projection.iter().filter(is_call).count()
             }
             _ => 0,
         }

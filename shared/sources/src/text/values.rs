@@ -137,8 +137,7 @@ impl<'a> Rules<'a> {
             let may_be_null = !(field.quoted && matches!(self.syntax.quoting, Quoting::Csv(_)));
             let is_escaped_null = field.escaped && !self.options.postgres && value == self.null;
             if field.missing && !is_varchar
-                || may_be_null
-                    && (raw == self.null || is_escaped_null || empty_as_null && raw.is_empty())
+                || may_be_null && (raw == self.null || is_escaped_null || empty_as_null && raw.is_empty())
                 || blanks_as_null && !raw.is_empty() && value.trim_ascii().is_empty()
             {
                 strings.append_null();

@@ -3,6 +3,7 @@
 mod alter_table;
 mod analyze;
 mod append;
+mod cancel;
 mod change;
 mod comment;
 mod copy;
@@ -88,6 +89,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Alter(alter) => alter_table::alter(context, alter).await,
         Statement::Analyze { table, columns } => analyze::analyze(context, table.as_ref(), columns).await,
         Statement::Comment { subject, text } => comment::comment(context, subject, text.as_deref()).await,
+        Statement::Cancel { pid, message } => cancel::cancel(context, *pid, message.as_deref()),
         Statement::Change(statement) => change::change(context, statement).await,
         Statement::Control(_) => Err(Error::internal("BEGIN, COMMIT and ROLLBACK are not prepared")),
         Statement::Copy(copy) => copy::copy(context, copy).await,

@@ -33,7 +33,7 @@ impl Context<'_> {
         let assignments = self.engine.environment.take_assignments();
         match statement {
             _ if assignments.is_empty() => Ok(()),
-            Statement::Query(query) if query.assigning_items() == assignments.len() => {
+            Statement::Query(query) if query.lone_calls(&["set_config"]) == assignments.len() => {
                 set(self.session, &assignments).map(drop)
             }
             _ => Err(Error::unsupported("SET_CONFIG anywhere but as a whole item of a SELECT without FROM or WHERE")),

@@ -1,0 +1,101 @@
+//! The Postgres port. pgwire reads and writes the messages; the conversation is ours, since pgwire's holds no session,
+//! no suspended statement and no stored verifier.
+//!
+//! ```text
+//! wire ──► startup, scram ──► connection ──► extended (statements, portals, parameters)
+//!                                 │
+//!                              delivery ──► rows, binary, copy_out; copy_in
+//!                                 │
+//!                               runner ──► Warehouse::execute, in a task of its own
+//! ```
+
+mod binary;
+mod command;
+mod connection;
+mod copy_in;
+mod copy_out;
+mod delivery;
+mod extended;
+mod parameters;
+mod rows;
+mod runner;
+mod scram;
+mod startup;
+mod throttle;
+mod wire;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use mayfly_catalog::{Error, SqlState};
+use mayfly_warehouse::Warehouse;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use self::connection::Connection;
+use self::throttle::Throttle;
+use self::wire::Wire;
+use super::listener;
+
+/// Those that have yet to log in. They take no room from the others.
+const MAX_NEWCOMERS: usize = 250;
+
+/// What all connections share.
+struct Port {
+    warehouse: Warehouse,
+    tls: TlsAcceptor,
+    throttle: Throttle,
+    shutdown: CancellationToken,
+}
+
+/// Why a message could not be served.
+#[derive(Debug)]
+enum Failure {
+    /// The connection goes on.
+    Statement(Error),
+    /// It ends, and the client is told why.
+    Fatal(Error),
+    /// The client has left.
+    Gone,
+}
+
+type Outcome<T> = Result<T, Failure>;
+
+/// Returns once `shutdown` has ended every connection.
+pub async fn serve(mut socket: TcpListener, tls: TlsAcceptor, warehouse: Warehouse, shutdown: CancellationToken) {
+    let port = Arc::new(Port { warehouse, tls, throttle: Throttle::default(), shutdown });
+    let (newcomers, mut connections) = (Arc::new(Semaphore::new(MAX_NEWCOMERS)), JoinSet::new());
+    while let Some((stream, peer)) = port.shutdown.run_until_cancelled(listener::accept(&mut socket)).await {
+        while connections.try_join_next().is_some() {}
+        if let Ok(newcomer) = newcomers.clone().try_acquire_owned() {
+            connections.spawn(port.clone().attend(stream, peer, newcomer));
+        }
+    }
+    drop(socket);
+    while connections.join_next().await.is_some() {}
+}
+
+impl Port {
+    async fn attend(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, newcomer: OwnedSemaphorePermit) {
+        let mut wire = Wire::new(self.shutdown.child_token());
+        let login = self.admit(&mut wire, stream, peer).await;
+        drop(newcomer);
+        match login {
+            Ok(login) => Connection::new(wire, login).serve().await,
+            Err(failure) => wire.end(failure).await,
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Statement(error)
+    }
+}
+
+fn violation(message: impl Into<String>) -> Error {
+    Error::new(SqlState::PROTOCOL_VIOLATION, message)
+}

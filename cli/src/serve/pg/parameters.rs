@@ -1,0 +1,37 @@
+//! The values in a Bind message.
+
+use mayfly_catalog::{Result, SqlType};
+use mayfly_warehouse::Parameter;
+use pgwire::api::Type;
+
+use super::binary::{self, VARBYTE};
+
+/// `declared` is the type that the client gave the parameter, and `described` the one that it was told or must assume.
+pub fn read(
+    value: Option<&[u8]>,
+    is_binary: bool,
+    (declared, described): (Option<u32>, Option<u32>),
+) -> Result<Parameter> {
+    // Text of no declared type stays a bare literal, which its place types without cutting or rounding it. But bytes
+    // come as hexadecimal, which such a literal is not.
+    let oid = declared.or(described.filter(|oid| is_binary && value.is_some() || *oid == VARBYTE));
+    let text = value.map(|bytes| match oid {
+        Some(oid) if is_binary => binary::read(oid, bytes),
+        _ => binary::utf8(bytes),
+    });
+    Ok(Parameter { sql_type: oid.and_then(sql_type), text: text.transpose()? })
+}
+
+/// Whether the client leaves the type to us.
+pub fn is_unknown(oid: u32) -> bool {
+    oid == 0 || oid == Type::UNKNOWN.oid()
+}
+
+/// None for strings and for types that we lack, whose values are taken as literals. A parameter's sizes do not count.
+pub fn sql_type(oid: u32) -> Option<SqlType> {
+    use SqlType::*;
+    let oid = if oid == Type::BYTEA.oid() { VARBYTE } else { oid };
+    let numbers = [SmallInt, Integer, BigInt, Decimal { precision: 38, scale: 0 }, Real, Double];
+    let others = [Boolean, Date, Time, TimeTz, Timestamp, TimestampTz, Interval, Varbyte(1)];
+    numbers.into_iter().chain(others).find(|sql_type| sql_type.oid() == oid)
+}

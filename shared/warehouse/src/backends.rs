@@ -1,0 +1,134 @@
+//! The connections that a server has, so that one can cancel another's statement or end it. Postgres calls them
+//! backends, and knows each by a process id.
+
+use std::collections::HashMap;
+
+use mayfly_catalog::{Error, Result, SqlState, User};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::Warehouse;
+
+const MAX_CONNECTIONS: usize = 500;
+
+#[derive(Debug, Default)]
+pub struct Backends(Mutex<HashMap<i32, Entry>>);
+
+/// One connection's place among them, which it gives up when dropped.
+pub struct Backend {
+    warehouse: Warehouse,
+    key: i32,
+    cancel: Cancel,
+}
+
+#[derive(Debug)]
+struct Entry {
+    user_id: u32,
+    key: i32,
+    cancel: Cancel,
+    ending: CancellationToken,
+}
+
+/// Holds the error with which the statement is to fail.
+type Cancel = watch::Sender<Option<Error>>;
+
+impl Warehouse {
+    pub fn backends(&self) -> &Backends {
+        &self.backends
+    }
+
+    /// `ending` is how the connection is told to end. As in Redshift, a superuser's CONNECTION LIMIT has no effect.
+    pub fn connect(&self, user: &User, ending: CancellationToken) -> Result<Backend> {
+        let mut entries = self.backends.0.lock();
+        let full = |whose: &str, limit: usize| {
+            let message = format!("{whose} has its limit of {limit} connections; close one, or try again later");
+            Err(Error::new(SqlState::TOO_MANY_CONNECTIONS, message))
+        };
+        if entries.len() >= MAX_CONNECTIONS {
+            return full("the server", MAX_CONNECTIONS);
+        }
+        if let Some(limit) = user.connection_limit.filter(|_| !user.superuser)
+            && entries.values().filter(|entry| entry.user_id == user.id).count() >= limit as usize
+        {
+            return full(&format!("user \"{}\"", user.name), limit as usize);
+        }
+        let mut pid = self.pid;
+        while pid == self.pid || entries.contains_key(&pid) {
+            pid = rand::random_range(1..i32::MAX);
+        }
+        let (key, cancel) = (rand::random(), Cancel::default());
+        entries.insert(pid, Entry { user_id: user.id, key, cancel: cancel.clone(), ending });
+        Ok(Backend { warehouse: Self { pid, ..self.clone() }, key, cancel })
+    }
+}
+
+impl Backends {
+    /// For a request that comes without a login.
+    pub fn cancel_with_key(&self, pid: i32, key: i32) {
+        if self.0.lock().get(&pid).is_some_and(|entry| entry.key == key) {
+            self.cancel(pid, None);
+        }
+    }
+
+    /// Whether there is such a connection.
+    pub(crate) fn cancel(&self, pid: i32, message: Option<&str>) -> bool {
+        let error = Error::new(SqlState::QUERY_CANCELED, message.unwrap_or("canceling statement due to user request"));
+        self.0.lock().get(&pid).map(|entry| entry.cancel.send_replace(Some(error))).is_some()
+    }
+
+    pub(crate) fn terminate(&self, pid: i32) {
+        self.0.lock().get(&pid).inspect(|entry| entry.ending.cancel());
+    }
+
+    pub(crate) fn pids(&self) -> Vec<i32> {
+        self.0.lock().keys().copied().collect()
+    }
+}
+
+impl Backend {
+    /// The one on which its statements run.
+    pub fn warehouse(&self) -> &Warehouse {
+        &self.warehouse
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.warehouse.pid
+    }
+
+    /// The secret with which its client may cancel.
+    pub fn key(&self) -> i32 {
+        self.key
+    }
+
+    /// Waits for a request to cancel, and takes it. The future may be dropped.
+    pub async fn canceled(&self) -> Error {
+        let mut changes = self.cancel.subscribe();
+        loop {
+            if let Err(reason) = self.check_canceled() {
+                return reason;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    pub fn check_canceled(&self) -> Result<()> {
+        let mut reason = None;
+        self.cancel.send_if_modified(|request| {
+            reason = request.take();
+            false
+        });
+        reason.map_or(Ok(()), Err)
+    }
+
+    /// One that came while nothing ran must not hit the next statement.
+    pub fn forget_cancel(&self) {
+        let _ = self.check_canceled();
+    }
+}
+
+impl Drop for Backend {
+    fn drop(&mut self) {
+        self.warehouse.backends.0.lock().remove(&self.pid());
+    }
+}
