@@ -81,13 +81,12 @@ fn from_datafusion(error: &DataFusionError) -> Error {
     let (state, message) = match error {
         DataFusionError::SQL(error, _) => return from_parser(error),
         DataFusionError::ResourcesExhausted(detail) => return out_of_memory(detail),
-        DataFusionError::NotImplemented(message) if message.contains("Subquery") || message.contains("Exists") => {
-            return unsupported_correlation();
+        DataFusionError::NotImplemented(message) if message.contains("recursive references") => {
+            return Error::unsupported("this kind of correlated subquery in the step of a recursive query");
         }
         DataFusionError::NotImplemented(message) if message.contains("sliding accumulator") => {
             return Error::unsupported("this aggregate over a frame that does not start at UNBOUNDED PRECEDING");
         }
-        DataFusionError::Plan(message) if message.starts_with("Correlated") => return unsupported_correlation(),
         DataFusionError::Execution(message) if message.contains("more than one row") => {
             (SqlState::CARDINALITY_VIOLATION, MORE_THAN_ONE_ROW.to_string())
         }
@@ -130,11 +129,6 @@ fn from_parser(error: &ParserError) -> Error {
             Error::new(SqlState::STATEMENT_TOO_COMPLEX, "the statement is nested too deeply; split it into steps")
         }
     }
-}
-
-pub(crate) fn unsupported_correlation() -> Error {
-    let message = "this kind of correlated subquery is not supported; rewrite it as a join";
-    Error::new(SqlState::FEATURE_NOT_SUPPORTED, message)
 }
 
 fn out_of_memory(detail: &str) -> Error {

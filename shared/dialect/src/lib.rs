@@ -21,8 +21,10 @@ mod environment;
 mod error;
 mod functions;
 mod grammar;
+mod join_order;
 mod limits;
 mod names;
+mod operators;
 mod optimizer;
 mod parameters;
 mod quoting;
@@ -61,6 +63,7 @@ pub use grammar::{
 };
 pub use limits::{MAX_TABLE_KEYS, MAX_VIEW_DEPTH};
 pub use names::{DATABASE, MAX_NAME_BYTES, NameCase, TableName, check_database};
+pub use operators::SharedExec;
 pub use parameters::{Parameter, Unbound, with_named_parameters, with_parameters};
 pub use quoting::{in_quotes, quote_name, quote_text};
 pub use session::{configure, session_builder};

@@ -31,6 +31,8 @@ pub const MAX_RESULT_COLUMNS: usize = 1664;
 pub const MAX_SORT_KEY_COLUMNS: usize = 400;
 pub const MAX_INTERLEAVED_COLUMNS: usize = 8;
 pub const MAX_GROUPING_SETS: usize = 4096;
+/// The default of the setting `max_recursion_rows`.
+pub const DEFAULT_RECURSION_ROWS: u64 = 10_000_000;
 
 pub fn too_complex(what: impl std::fmt::Display) -> Error {
     Error::new(SqlState::STATEMENT_TOO_COMPLEX, format!("the statement is too complex: {what}; split it into steps"))

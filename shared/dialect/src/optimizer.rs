@@ -11,6 +11,8 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
+use crate::join_order::PostponeMultiplyingJoins;
+
 pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     let trusting: [&dyn OptimizerRule; 3] =
         [&EliminateJoin::new(), &EliminateDuplicatedExpr::new(), &OptimizeProjections::new()];
@@ -19,8 +21,12 @@ pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         if trusting.iter().any(|other| other.name() == rule.name()) {
             rules.push(Arc::new(ForgetDependencies));
         }
-        let pushes_filters = rule.name() == PushDownFilter::new().name();
-        rules.push(if pushes_filters { Arc::new(PushFiltersToTotals(PushDownFilter::new())) } else { rule });
+        if rule.name() == PushDownFilter::new().name() {
+            rules.push(Arc::new(PushFiltersToTotals(PushDownFilter::new())));
+            rules.push(Arc::new(PostponeMultiplyingJoins));
+        } else {
+            rules.push(rule);
+        }
     }
     rules
 }
@@ -59,6 +65,7 @@ impl OptimizerRule for ForgetDependencies {
 
 /// Pushes filters down as far as a grand total, and no further. DataFusion would move a condition that reads no column
 /// beneath it, where rejecting every row still leaves the total's own. A random condition stays above any groups.
+/// Nothing passes our own nodes.
 #[derive(Debug)]
 struct PushFiltersToTotals(PushDownFilter);
 
@@ -83,6 +90,7 @@ impl OptimizerRule for PushFiltersToTotals {
             {
                 Ok(Transformed::no(plan))
             }
+            LogicalPlan::Extension(_) => Ok(Transformed::no(plan)),
             _ => self.0.rewrite(plan, config),
         }
     }

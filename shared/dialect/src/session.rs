@@ -9,6 +9,7 @@ use crate::{aggregates, functions};
 pub fn session_builder() -> SessionStateBuilder {
     SessionStateBuilder::new()
         .with_optimizer_rules(crate::optimizer::rules())
+        .with_query_planner(std::sync::Arc::new(crate::operators::Planner))
         .with_scalar_functions(functions::registry())
         .with_aggregate_functions(aggregates::registry())
         .with_window_functions(aggregates::window_registry())

@@ -1,5 +1,6 @@
 //! Cutting a plan into stages.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,8 +13,8 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, displayable};
-use mayfly_dialect::IntoSql;
+use datafusion::physical_plan::{ExecutionPlan, Partitioning, displayable};
+use mayfly_dialect::{IntoSql, SharedExec};
 
 use crate::exchange::{ExchangeExec, holds_subquery};
 use crate::joins::shares_build_side;
@@ -48,7 +49,7 @@ pub fn cut(mut plan: Plan, tasks: usize, nodes: &dyn Nodes) -> mayfly_catalog::R
     if count(&plan) > 1 {
         plan = Arc::new(CoalescePartitionsExec::new(plan));
     }
-    let mut cutter = Cutter { stages: Vec::new(), tasks, nodes };
+    let mut cutter = Cutter { stages: Vec::new(), shared: HashMap::new(), tasks, nodes };
     let root = cutter.visit(plan, None).sql()?;
     Ok(cutter.stages.iter().any(|stage| stage.tasks.len() > 1).then_some(Cut { stages: cutter.stages, root }))
 }
@@ -66,6 +67,8 @@ impl Cut {
 
 struct Cutter<'a> {
     stages: Vec<Stage>,
+    /// The readers of the rows that are computed once for several places.
+    shared: HashMap<usize, Plan>,
     tasks: usize,
     nodes: &'a dyn Nodes,
 }
@@ -84,6 +87,15 @@ impl Cutter<'_> {
             let scope = replace_children_if_necessary(plan, inputs.clone())?;
             inputs[0] = self.visit(inputs[0].clone(), Some(&scope))?;
             return replace_children_if_necessary(scope, inputs);
+        }
+        if let Some(SharedExec { id, .. }) = plan.downcast_ref() {
+            if !self.shared.contains_key(id) {
+                let input = self.visit(inputs.swap_remove(0), scope)?;
+                let spread = RepartitionExec::try_new(input, Partitioning::RoundRobinBatch(count(&plan)))?;
+                let reader = self.end_stage(Arc::new(spread), true, scope)?;
+                self.shared.insert(*id, reader);
+            }
+            return Ok(self.shared[id].clone());
         }
         let gathers = plan.is::<CoalescePartitionsExec>() || plan.is::<SortPreservingMergeExec>();
         for (position, input) in inputs.iter_mut().enumerate() {

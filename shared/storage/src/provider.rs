@@ -60,6 +60,12 @@ impl TableProvider for StoredTable {
         TableType::Base
     }
 
+    fn statistics(&self) -> Option<Statistics> {
+        let (files, columns): (Vec<_>, _) =
+            (self.files.iter().zip(0..).map(Piece::whole).collect(), &self.table.definition.columns);
+        Some(estimate(&files, columns, &Zones::new(columns).ok()?, &self.schema))
+    }
+
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }

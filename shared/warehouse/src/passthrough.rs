@@ -19,7 +19,7 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::{ProjectionExec, make_with_child};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,9 @@ pub(crate) enum Purpose {
     /// Hides constants, which an outer join pads with NULL, and orders, which a join with ties does not keep.
     /// If it yields, it also lets a join be cancelled that would run for hours on a few rows of input.
     Join { yields: bool },
+    /// Hides all that was known of a window's input, so that it is sorted by every key. DataFusion would leave out a
+    /// key that statistics show to be constant, and fail when a later step has lost the statistics.
+    Unsorted,
     /// Reserves memory for all that passes.
     HeldInMemory,
     /// Lets no projection pass. It stands in a plan only while projections are pushed down.
@@ -52,6 +55,10 @@ impl PhysicalOptimizerRule for DistrustProperties {
         let has_sets = |aggregate: &AggregateExec| aggregate.group_expr().groups().iter().flatten().any(|null| *null);
         let mut joins = 0;
         plan.transform_up(|node| {
+            if is_partitioned_window(&node) && !is_partitioned_window(node.children()[0]) {
+                let input = Arc::new(PassthroughExec::new(Purpose::Unsorted, node.children()[0].clone()));
+                return replace_children_if_necessary(node, vec![input]).map(Transformed::yes);
+            }
             let purpose = if node.downcast_ref().is_some_and(has_sets) {
                 Purpose::GroupingSets
             } else if node.name().ends_with("JoinExec") {
@@ -72,6 +79,12 @@ impl PhysicalOptimizerRule for DistrustProperties {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+fn is_partitioned_window(node: &Plan) -> bool {
+    let bounded = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
+    let calls = bounded.or(node.downcast_ref().map(WindowAggExec::window_expr));
+    calls.into_iter().flatten().any(|call| !call.partition_by().is_empty())
 }
 
 /// A window over whole partitions, such as `sum(v) OVER ()`, keeps its input and counts none of it.
@@ -116,6 +129,7 @@ impl PassthroughExec {
                 only(EquivalenceProperties::new(input.schema()), partitioning)
             }
             Purpose::Join { .. } => only(equal_columns(&input), known.partitioning.clone()),
+            Purpose::Unsorted => only(EquivalenceProperties::new(input.schema()), known.partitioning.clone()),
             Purpose::HeldInMemory | Purpose::Barrier => known.clone(),
         };
         Self { purpose, input, properties }
@@ -144,6 +158,7 @@ impl ExecutionPlan for PassthroughExec {
             Purpose::GroupingSets => "GroupingSets",
             Purpose::Join { .. } => "Joined",
             Purpose::HeldInMemory => "HeldInMemory",
+            Purpose::Unsorted => "Unsorted",
             Purpose::Barrier => "Barrier",
         }
     }
@@ -195,7 +210,9 @@ impl ExecutionPlan for PassthroughExec {
         match self.purpose {
             Purpose::HeldInMemory => {}
             Purpose::Join { yields: true } => return Ok(make_cooperative(batches)),
-            Purpose::Join { yields: false } | Purpose::GroupingSets | Purpose::Barrier => return Ok(batches),
+            Purpose::Join { yields: false } | Purpose::GroupingSets | Purpose::Unsorted | Purpose::Barrier => {
+                return Ok(batches);
+            }
         }
         let reservation = MemoryConsumer::new("a window function").register(context.memory_pool());
         let batches = batches.map(move |batch| {

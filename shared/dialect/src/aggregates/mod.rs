@@ -87,7 +87,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         .doc("FIRST_VALUE(value ORDER BY ...)", "The value in the group's first row."),
     Function::new(&["last_value"], |call| pick(call, builtin::first_last::last_value_udaf()))
         .doc("LAST_VALUE(value ORDER BY ...)", "The value in the group's last row."),
-    Function::new(&["grouping"], grouping)
+    Function::new(&["grouping", "grouping_id"], grouping)
         .doc("GROUPING(key, ...)", "A bit for each key, which is 1 if the row's grouping set leaves that key out."),
 ];
 

@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, NullTreatment,
 };
 use itertools::Itertools;
-use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_catalog::{Error, Result};
 
 use super::scope::Scope;
 use super::{Binder, grouping, refuse};
@@ -28,7 +28,6 @@ impl Binder<'_> {
             FunctionArguments::Subquery(_) => return Err(Error::unsupported(format!("{name} of a subquery"))),
         };
         let is_aggregate = Call::is_known(name);
-        let scope = &Scope { in_filter: scope.in_filter && !is_aggregate, ..*scope };
         let args =
             written.iter().enumerate().map(|(index, arg)| self.argument(name, index, arg, scope)).try_collect()?;
         let mut call =
@@ -66,7 +65,10 @@ impl Binder<'_> {
             function.filter.as_deref().map(|filter| self.expr(filter, scope)?.condition("FILTER")).transpose()?;
         call.over = function.over.as_ref().map(|window| self.window(window, scope)).transpose()?;
         check_nesting(&call)?;
-        call.bind()
+        let is_grouped = call.over.is_none();
+        let value = call.bind()?;
+        let is_outer = is_grouped && value.expr.contains_outer() && !value.expr.any_column_refs();
+        if is_outer { self.outer_aggregate(value, scope) } else { Ok(value) }
     }
 
     pub(super) fn orders(&mut self, list: &[ast::OrderByExpr], scope: &Scope) -> Result<Vec<Order>> {
@@ -104,10 +106,5 @@ fn check_nesting(call: &Call) -> Result<()> {
         let mut all = exprs.into_iter().chain(&over.partition).chain(over.order.iter().map(|sort| &sort.expr));
         return all.try_for_each(|expr| grouping::forbid_windows(expr, "another window function"));
     }
-    exprs.iter().try_for_each(|expr| grouping::forbid_aggregates(expr, "the argument of an aggregate"))?;
-    if exprs.iter().any(|expr| expr.contains_outer()) && !exprs.iter().any(|expr| expr.any_column_refs()) {
-        let message = format!("{} of only the columns of an enclosing query is not supported", call.name);
-        return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
-    }
-    Ok(())
+    exprs.iter().try_for_each(|expr| grouping::forbid_aggregates(expr, "the argument of an aggregate"))
 }

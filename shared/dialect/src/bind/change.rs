@@ -69,10 +69,7 @@ pub fn plan_change(
         };
         let has_copies = joined.copy.constant().is_none();
         let rows = binder.effects(joined, &tree.clauses)?;
-        Ok::<_, Error>(PlannedChange {
-            has_copies: has_copies && rows.fields.len() > 1,
-            plan: Arc::unwrap_or_clone(rows.plan),
-        })
+        Ok::<_, Error>(PlannedChange { has_copies: has_copies && rows.fields.len() > 1, plan: binder.finish(rows)? })
     };
     let Some(repetition) =
         (change.verb == Verb::Update && !target.other_names.is_empty()).then(|| repetition(tree, target)).flatten()

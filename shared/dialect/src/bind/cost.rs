@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use mayfly_catalog::Result;
 
 use crate::limits::{MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_NODES, MAX_RELATIONS, too_complex};
@@ -65,6 +65,16 @@ impl Cost {
     /// Charges for a copy before it is made.
     pub(super) fn charge_copy(&mut self, value: &Typed) -> Result<()> {
         self.charge(Spent { relations: 0, nodes: measure(&value.expr, false).nodes })
+    }
+
+    /// Charges for a copy of a plan.
+    pub(super) fn charge_plan(&mut self, plan: &LogicalPlan) -> Result<()> {
+        let mut relations = 0;
+        let _ = plan.apply_with_subqueries(|_| {
+            relations += 1;
+            Ok(TreeNodeRecursion::Continue)
+        });
+        self.charge(Spent { relations, nodes: 0 })
     }
 
     /// Notes a new column, and says whether copies of it would be so large that it must be fenced off.

@@ -19,7 +19,7 @@ use crate::grammar::tokens::{IS_DISTINCT_FROM, IS_NOT_DISTINCT_FROM};
 use crate::limits::MAX_BRACKETS;
 use crate::names::fold;
 use crate::rules::Typed;
-use crate::rules::compare::{compare, in_list, rows_equal};
+use crate::rules::compare::{compare, in_list};
 use crate::rules::conditional::{balanced, case, switch};
 use crate::rules::operators::{arithmetic, negate};
 use crate::rules::shields::guard_operands;
@@ -33,7 +33,13 @@ impl Binder<'_> {
 
     /// The condition of WHERE, ON, HAVING or QUALIFY.
     pub(super) fn condition(&mut self, syntax: &ast::Expr, scope: &Scope, clause: &str) -> Result<Expr> {
-        self.expr_at(syntax, &Scope { in_filter: true, ..*scope }, Position::Filtering)?.condition(clause)
+        self.expr_at(syntax, scope, Position::Filtering)?.condition(clause)
+    }
+
+    /// The same for a clause that comes before grouping.
+    pub(super) fn plain_condition(&mut self, syntax: &ast::Expr, scope: &Scope, clause: &str) -> Result<Expr> {
+        let condition = self.condition(syntax, scope, clause)?;
+        grouping::forbid_aggregates(&condition, clause).map(|()| condition)
     }
 
     /// An expression of a clause that comes before grouping.
@@ -67,6 +73,9 @@ impl Binder<'_> {
 
     fn any_expr(&mut self, syntax: &ast::Expr, scope: &Scope, position: Position) -> Result<Typed> {
         use ast::Expr as Syntax;
+        if let Some((_, value)) = scope.written.iter().find(|(written, _)| written == syntax) {
+            return Ok(value.clone());
+        }
         match syntax {
             Syntax::Value(value) => match (&value.value, &self.unbound) {
                 (Value::Placeholder(name), _) if let Some(argument) = self.function_argument(name, scope) => argument,
@@ -90,6 +99,13 @@ impl Binder<'_> {
                 let bounds = self.exprs(left.iter().chain(right), scope)?;
                 self.function("overlaps", bounds)
             }
+            Syntax::BinaryOp { left, op, right }
+                if matches!((&**left, &**right), (Syntax::Tuple(_), Syntax::Tuple(_))) =>
+            {
+                self.compare_rows(left, op, right, scope)
+            }
+            Syntax::Prior(operand) => self.prior(operand, scope),
+            Syntax::OuterJoin(marked) if scope.reads_marks => self.expr(marked, scope),
             Syntax::BinaryOp { .. } => self.operator_chain(syntax, scope),
             Syntax::UnaryOp { op, expr } => self.unary(op, expr, scope),
             Syntax::Function(function) => self.call(function, scope),
@@ -257,17 +273,6 @@ impl Binder<'_> {
         case(tests.collect::<Result<_>>()?, otherwise, "CASE")
     }
 
-    /// `(a, b) IN ((1, 2), (3, 4))`.
-    fn row_in_list(&mut self, row: &[ast::Expr], list: &[ast::Expr], scope: &Scope) -> Result<Expr> {
-        let row = self.exprs(row, scope)?;
-        let tests = list.iter().map(|item| {
-            row.iter().try_for_each(|value| self.cost.charge_copy(value))?;
-            let items = if let ast::Expr::Tuple(items) = item { items } else { std::slice::from_ref(item) };
-            rows_equal(row.clone(), self.exprs(items, scope)?)
-        });
-        Ok(balanced(tests.try_collect()?, Operator::Or))
-    }
-
     /// The tests that are written with keywords.
     fn predicate(&mut self, syntax: &ast::Expr, scope: &Scope) -> Result<Option<Expr>> {
         use ast::Expr as Syntax;
@@ -342,7 +347,9 @@ impl Binder<'_> {
                     [expr.as_ref()].into_iter().chain(trim_what.as_deref()).chain(trim_characters.iter().flatten());
                 (trim_function(trim_where.as_ref()), self.exprs(args, scope)?)
             }
-            Syntax::OuterJoin(_) => return Err(Error::unsupported("the outer join operator (+)")),
+            Syntax::OuterJoin(_) => {
+                return Err(crate::error::syntax("the outer join operator (+) can be only in the WHERE of a SELECT"));
+            }
             Syntax::Collate { .. } => return Err(Error::unsupported("COLLATE")),
             Syntax::Tuple(_) => return Err(Error::unsupported("a row of several values as an expression")),
             Syntax::CompoundFieldAccess { .. } | Syntax::JsonAccess { .. } | Syntax::Array(_) => {
@@ -358,7 +365,7 @@ pub(super) fn not_if(negated: bool, test: Expr) -> Expr {
     if negated { !test } else { test }
 }
 
-fn comparison(op: &BinaryOperator) -> Option<Operator> {
+pub(super) fn comparison(op: &BinaryOperator) -> Option<Operator> {
     Some(match op {
         BinaryOperator::Eq => Operator::Eq,
         BinaryOperator::NotEq => Operator::NotEq,

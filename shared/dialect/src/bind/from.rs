@@ -16,9 +16,11 @@ use mayfly_catalog::{Error, Result, SqlState, SqlType};
 
 use super::cost::Spent;
 use super::grouping::forbid_aggregates;
+use super::lateral::{has_lateral, is_lateral};
 use super::scope::{Field, Scope};
 use super::{Binder, Named, Relation, Rows, refuse, subquery};
-use crate::error::{excerpt, syntax, unsupported_correlation};
+use crate::error::{excerpt, syntax};
+use crate::functions::keys::OPAQUE;
 use crate::functions::{coalesce, no_such_function};
 use crate::names::{fold, parts};
 use crate::rules::collation::Collation;
@@ -28,11 +30,18 @@ use crate::rules::shields::separate_lists;
 use crate::rules::{Origin, Typed};
 use crate::{IntoSql, TableName};
 
+pub(super) const SERIES: &str = "generate_series";
+
 impl Binder<'_> {
     pub(super) fn from(&mut self, items: &[ast::TableWithJoins], outer: Option<&Scope>) -> Result<Rows> {
         let Some((first, rest)) = items.split_first() else { return Ok(one_row()) };
         let mut rows = self.joined_tables(first, outer)?;
         for item in rest {
+            if has_lateral(item) {
+                let bind = |binder: &mut Self, scope: Option<&Scope>| binder.joined_tables(item, scope);
+                rows = self.join_lateral(rows, JoinType::Inner, &ast::JoinConstraint::None, outer, bind)?;
+                continue;
+            }
             let right = self.joined_tables(item, outer)?;
             rows = self.join(rows, right, JoinType::Inner, &ast::JoinConstraint::None, outer)?;
         }
@@ -74,6 +83,11 @@ impl Binder<'_> {
             {
                 return Err(syntax("a JOIN needs ON or USING; write CROSS JOIN for all pairs of rows"));
             }
+            if is_lateral(&join.relation) {
+                rows = self
+                    .join_lateral(rows, kind, constraint, outer, |binder, scope| binder.table(&join.relation, scope))?;
+                continue;
+            }
             let right = self.table(&join.relation, outer)?;
             rows = self.join(rows, right, kind, constraint, outer)?;
         }
@@ -98,8 +112,8 @@ impl Binder<'_> {
                 };
                 (rows, alias, Some(name))
             }
-            TableFactor::Derived { lateral, subquery, alias, sample } => {
-                refuse(&[(*lateral, "LATERAL"), (sample.is_some(), "TABLESAMPLE")])?;
+            TableFactor::Derived { subquery, alias, sample, .. } => {
+                refuse(&[(sample.is_some(), "TABLESAMPLE")])?;
                 (self.query(subquery, outer)?, alias, None)
             }
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
@@ -108,8 +122,16 @@ impl Binder<'_> {
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 (self.joined_tables(table_with_joins, outer)?, alias, None)
             }
-            TableFactor::Pivot { .. } => return Err(Error::unsupported("PIVOT")),
-            TableFactor::Unpivot { .. } => return Err(Error::unsupported("UNPIVOT")),
+            TableFactor::Pivot { table, aggregate_functions, value_column, value_source, default_on_null, alias } => {
+                refuse(&[(default_on_null.is_some(), "DEFAULT ON NULL")])?;
+                let input = self.table(table, outer)?;
+                (self.pivot(input, aggregate_functions, value_column, value_source, outer)?, alias, None)
+            }
+            TableFactor::Unpivot { table, value, name, columns, null_inclusion, alias } => {
+                let (input, nulls) =
+                    (self.table(table, outer)?, *null_inclusion == Some(ast::NullInclusion::IncludeNulls));
+                (self.unpivot(input, value, name, columns, nulls)?, alias, None)
+            }
             other => return Err(Error::unsupported(format!("{} in FROM", excerpt(&other.to_string())))),
         };
         rows.fields.retain(|field| !field.merged);
@@ -131,7 +153,7 @@ impl Binder<'_> {
     fn named_table(&mut self, name: &TableName, label: &str, outer: Option<&Scope>) -> Result<Rows> {
         if let Some(with) = self.with_queries.iter_mut().rfind(|with| name.is_bare() && with.name == name.name) {
             if with.level.is_some_and(|level| level != Scope::level(outer)) {
-                return Err(unsupported_correlation());
+                return Err(Error::unsupported("a recursive query that names itself in a subquery"));
             }
             with.uses += 1;
             let (rows, cost) = (with.rows.clone(), with.cost);
@@ -158,8 +180,7 @@ impl Binder<'_> {
         self.scan(&label, relation.provider.clone(), fields.collect())
     }
 
-    fn table_function(&mut self, name: &TableName, written: &[FunctionArg], label: &str) -> Result<Rows> {
-        const SERIES: &str = "generate_series";
+    pub(super) fn table_function(&mut self, name: &TableName, written: &[FunctionArg], label: &str) -> Result<Rows> {
         refuse(&[(name.name != SERIES, &format!("the table function {name}"))])?;
         let args = written.iter().map(|arg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => self.expr(arg, &Scope::default()),
@@ -184,6 +205,9 @@ impl Binder<'_> {
         let table = self.unique(label);
         let rows =
             self.scan(&table, Arc::new(series), vec![Field::new(label, Typed::new(Expr::default(), SqlType::BigInt))])?;
+        // An encoded series gives its column even if none is wanted, so a test that every row passes wants it.
+        let is_present = OPAQUE.apply([rows.fields[0].value.clone()], SqlType::BigInt).expr.is_not_null();
+        let rows = rows.filter(is_present)?;
         let sql_type =
             if args.iter().any(|arg| arg.sql_type == SqlType::BigInt) { SqlType::BigInt } else { SqlType::Integer };
         let value = rows.fields[0].value.clone().coerce(sql_type)?;
@@ -193,10 +217,23 @@ impl Binder<'_> {
     pub(super) fn join(
         &mut self,
         left: Rows,
-        mut right: Rows,
+        right: Rows,
         kind: JoinType,
         constraint: &ast::JoinConstraint,
         outer: Option<&Scope>,
+    ) -> Result<Rows> {
+        self.join_matching(left, right, kind, constraint, outer, None)
+    }
+
+    /// `matching` must hold besides the constraint.
+    pub(super) fn join_matching(
+        &mut self,
+        left: Rows,
+        right: Rows,
+        kind: JoinType,
+        constraint: &ast::JoinConstraint,
+        outer: Option<&Scope>,
+        matching: Option<Expr>,
     ) -> Result<Rows> {
         let mut tables = right.fields.iter().filter_map(|field| field.table.as_ref()).dedup();
         if let Some(table) = tables.find(|table| left.fields.iter().any(|field| field.table.as_ref() == Some(table))) {
@@ -205,26 +242,12 @@ impl Binder<'_> {
                 format!("table name \"{table}\" is specified more than once; give it an alias"),
             ));
         }
-        // When DataFusion turns a subquery into a join, it tells the subquery's columns apart by their bare names.
-        if outer.is_some()
-            && right
-                .plan
-                .schema()
-                .fields()
-                .iter()
-                .any(|field| left.plan.schema().has_column_with_unqualified_name(field.name()))
-        {
-            right = self.project(right.clone(), right.fields, true)?;
-        }
         let pairs = join(left.plan.clone(), right.plan.clone(), JoinType::Inner, Vec::new(), None).sql()?;
         let fields = left.fields.iter().chain(&right.fields).cloned().collect();
         let mut rows = Rows { depth: left.depth.max(right.depth), ..Rows::new(pairs, fields) }.deeper()?;
         let condition = match constraint {
-            ast::JoinConstraint::None => return Ok(rows),
-            ast::JoinConstraint::On(on) if kind == JoinType::Inner => {
-                self.condition(on, &Scope::of(&rows, outer), "ON")?
-            }
-            ast::JoinConstraint::On(on) => self.expr(on, &Scope::of(&rows, outer))?.condition("ON")?,
+            ast::JoinConstraint::None => return matching.into_iter().try_fold(rows, Rows::filter),
+            ast::JoinConstraint::On(on) => self.condition(on, &Scope::of(&rows, outer), "ON")?,
             ast::JoinConstraint::Using(names) => {
                 merge(&mut rows, left.fields.len(), kind, names.iter().map(|name| parts(name).join(".")).collect())?
             }
@@ -238,13 +261,12 @@ impl Binder<'_> {
             }
         };
         forbid_aggregates(&condition, "a join's condition")?;
+        let condition = matching.into_iter().fold(condition, Expr::and);
         if kind == JoinType::Inner && (subquery::is_in(&condition) || condition.contains_outer()) {
             return rows.filter(condition);
         }
-        let mut condition = separate_lists(condition, true)?;
-        let [left, right] = [left, right].map(|side| self.hoist_from_condition(side, &mut condition));
-        let (left, right) = (left?.plan, right?.plan);
-        rows.then(|_| join(left, right, kind, Vec::new(), Some(condition)))
+        let condition = separate_lists(condition, true)?;
+        rows.then(|_| join(left.plan, right.plan, kind, Vec::new(), Some(condition)))
     }
 }
 

@@ -65,22 +65,8 @@ impl Binder<'_> {
         };
         let mut grouping = Grouping::by([]);
         for item in items {
-            let mut places = |list: &[ast::Expr]| -> Result<Vec<usize>> {
-                list.iter().map(|key| Ok(grouping.place(self.group_key(key, outputs, scope)?))).collect()
-            };
-            let choices: Vec<Vec<usize>> = match item {
-                ast::Expr::GroupingSets(sets) => sets.iter().map(|set| places(set)).try_collect()?,
-                ast::Expr::Rollup(units) | ast::Expr::Cube(units) => {
-                    let units: Vec<Vec<usize>> = units.iter().map(|unit| places(unit)).try_collect()?;
-                    if matches!(item, ast::Expr::Cube(_)) {
-                        units.into_iter().powerset().take(MAX_GROUPING_SETS + 1).map(|units| units.concat()).collect()
-                    } else {
-                        (0..=units.len().min(MAX_GROUPING_SETS)).rev().map(|count| units[..count].concat()).collect()
-                    }
-                }
-                ast::Expr::Tuple(keys) => vec![places(keys)?],
-                key => vec![places(std::slice::from_ref(key))?],
-            };
+            let choices =
+                self.sets_of(item, &mut |binder, key| Ok(grouping.place(binder.group_key(key, outputs, scope)?)))?;
             let count = grouping.sets.len() * choices.len();
             if count > MAX_GROUPING_SETS || count > 1 && grouping.keys.len() > MAX_KEYS_IN_SETS {
                 return Err(too_complex(format!(
@@ -91,6 +77,38 @@ impl Binder<'_> {
             grouping.sets = sets.map(|(set, more)| set.iter().chain(more).copied().unique().collect()).collect();
         }
         Ok((!items.is_empty()).then_some(grouping))
+    }
+
+    /// The grouping sets that an item stands for. Past the limit, some may be left out.
+    fn sets_of(
+        &mut self,
+        item: &ast::Expr,
+        place: &mut dyn FnMut(&mut Self, &ast::Expr) -> Result<usize>,
+    ) -> Result<Vec<Vec<usize>>> {
+        let mut places = |keys: &[ast::Expr]| keys.iter().map(|key| place(self, key)).collect::<Result<Vec<_>>>();
+        Ok(match item {
+            ast::Expr::GroupingSets(members) => {
+                let mut sets = Vec::new();
+                for member in members {
+                    match &member[..] {
+                        _ if sets.len() > MAX_GROUPING_SETS => break,
+                        [nested] => sets.extend(self.sets_of(nested, place)?),
+                        keys => sets.push(keys.iter().map(|key| place(self, key)).try_collect()?),
+                    }
+                }
+                sets
+            }
+            ast::Expr::Cube(units) => {
+                let units: Vec<Vec<usize>> = units.iter().map(|unit| places(unit)).try_collect()?;
+                units.into_iter().powerset().take(MAX_GROUPING_SETS + 1).map(|units| units.concat()).collect()
+            }
+            ast::Expr::Rollup(units) => {
+                let units: Vec<Vec<usize>> = units.iter().map(|unit| places(unit)).try_collect()?;
+                (0..=units.len().min(MAX_GROUPING_SETS)).rev().map(|count| units[..count].concat()).collect()
+            }
+            ast::Expr::Tuple(keys) => vec![places(keys)?],
+            key => vec![places(std::slice::from_ref(key))?],
+        })
     }
 
     fn group_key(&mut self, key: &ast::Expr, outputs: &[Field], scope: &Scope) -> Result<Typed> {
@@ -127,7 +145,14 @@ impl Binder<'_> {
         // DataFusion wants an aggregation to have something to compute.
         let is_bare = calls.is_empty() && keys.is_empty();
         let calls = if is_bare { vec![crate::aggregates::aggregate("count", Typed::integer(1))?.expr] } else { calls };
-        rows.then(|input| Aggregate::try_new(input, group_exprs, calls).map(LogicalPlan::Aggregate))
+        let rows = rows.then(|input| Aggregate::try_new(input, group_exprs, calls).map(LogicalPlan::Aggregate))?;
+        if !has_sets {
+            return Ok(rows);
+        }
+        // DataFusion may take away the column in which it marks the sets, so nothing above may list it.
+        let lasting =
+            rows.plan.schema().columns().into_iter().filter(|own| own.name != Aggregate::INTERNAL_GROUPING_ID);
+        rows.select(lasting.map(Expr::Column).collect())
     }
 
     /// Keeps one of each row.
@@ -191,19 +216,7 @@ impl Groups<'_> {
             }
             (Expr::AggregateFunction(_), _) => Ok(Some(self.column_of(separate_lists(node.clone(), false)?, binder))),
             (Expr::Column(_), _) => Err(self.ungrouped(node)),
-            _ => {
-                let outer = super::subquery::of(node).into_iter().flat_map(|subquery| &subquery.outer_ref_columns);
-                for reference in outer {
-                    let Expr::OuterReferenceColumn(_, name) = reference else { continue };
-                    let read = Expr::Column(name.clone());
-                    match self.keys.get(&read) {
-                        Some((key, _)) if key.is_own_key() => {}
-                        Some(_) => return Err(crate::error::unsupported_correlation()),
-                        None => return Err(self.ungrouped(&read)),
-                    }
-                }
-                Ok(None)
-            }
+            _ => Ok(None),
         }
     }
 

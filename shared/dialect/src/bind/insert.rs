@@ -62,7 +62,7 @@ pub fn plan_insert(
         Ok::<_, Error>(value.expr.alias(&column.name))
     });
     let exprs = exprs.try_collect()?;
-    Ok(Arc::unwrap_or_clone(rows.select(exprs)?.plan))
+    binder.finish(rows.select(exprs)?)
 }
 
 /// A plan that gives the rows of `source` with the columns of `target`. Each takes the source's column whose position

@@ -1,6 +1,8 @@
 //! The names that Redshift gives to result columns that have no alias.
 
-use datafusion::sql::sqlparser::ast::{Expr, SelectItem, SetExpr, TrimWhereField};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, TrimWhereField,
+};
 use mayfly_catalog::SqlType;
 
 use crate::names::{fold, parts};
@@ -11,7 +13,8 @@ pub(super) fn label(expr: &Expr, sql_type: SqlType) -> String {
             Expr::Cast { .. } | Expr::Convert { .. } | Expr::TypedString(_) | Expr::Interval(_) => {
                 sql_type.short_name()
             }
-            Expr::Case { .. } => "case",
+            // The only calls without a name of their own are those that stand for a CASE.
+            Expr::Case { .. } | Expr::Function(_) => "case",
             Expr::Value(_) if sql_type == SqlType::Boolean => "bool",
             _ => "?column?",
         }
@@ -32,7 +35,9 @@ fn own_name(expr: &Expr) -> Option<String> {
         Expr::Identifier(name) if fold(name) == "sysdate" => "timestamp",
         Expr::Identifier(name) => return Some(fold(name)),
         Expr::CompoundIdentifier(names) => return names.last().map(fold),
-        Expr::Nested(expr) | Expr::Cast { expr, .. } | Expr::Convert { expr, .. } => return own_name(expr),
+        Expr::Nested(expr) | Expr::Collate { expr, .. } | Expr::Cast { expr, .. } | Expr::Convert { expr, .. } => {
+            return own_name(expr);
+        }
         Expr::Case { else_result, .. } => return own_name(else_result.as_deref()?),
         Expr::Subquery(query) => {
             let SetExpr::Select(select) = query.body.as_ref() else { return None };
@@ -47,6 +52,15 @@ fn own_name(expr: &Expr) -> Option<String> {
             "datediff" => "date_diff",
             "date_part" | "datepart" => "pgdate_part",
             "nvl" | "isnull" => "coalesce",
+            "nullif" => return own_name(argument(function, |_| Some(0))?),
+            "decode" => {
+                return own_name(argument(function, |count| (count % 2 == 0).then(|| count.checked_sub(1))?)?);
+            }
+            "log" => "dlog10",
+            "user" => "current_user",
+            "current_time" => "timetz",
+            "localtime" => "time",
+            "localtimestamp" => "timestamp",
             "current_date" => "date",
             "current_timestamp" => "timestamptz",
             name => return Some(name.to_string()),
@@ -62,6 +76,15 @@ fn own_name(expr: &Expr) -> Option<String> {
         _ => return None,
     };
     Some(fixed.to_string())
+}
+
+/// The argument at the place that `choose` gives for their number.
+fn argument(call: &Function, choose: impl Fn(usize) -> Option<usize>) -> Option<&Expr> {
+    let FunctionArguments::List(list) = &call.args else { return None };
+    match list.args.get(choose(list.args.len())?)? {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    }
 }
 
 pub(super) fn trim_function(side: Option<&TrimWhereField>) -> &'static str {

@@ -13,12 +13,19 @@ mod from;
 mod grouping;
 pub(crate) mod insert;
 mod labels;
+mod lateral;
+mod limit;
 mod literal;
+mod marked_join;
+mod pivot;
 mod query;
+mod recursion;
 mod repeated_target;
+mod row;
 mod scope;
 mod select;
 mod set_operation;
+mod sharing;
 mod subquery;
 pub(crate) mod user_function;
 mod values;
@@ -102,8 +109,8 @@ pub fn plan_query(query: &Query, relations: &Relations, state: &SessionState) ->
     let rows = binder.project(rows.clone(), rows.fields, false)?;
     let case_insensitive = rows.fields.iter().map(|field| field.value.ignores_case()).collect();
     let columns =
-        rows.fields.into_iter().map(|field| ResultColumn { name: field.name, sql_type: field.value.sql_type });
-    Ok(Planned { plan: Arc::unwrap_or_clone(rows.plan), columns: columns.collect(), case_insensitive })
+        rows.fields.iter().map(|field| ResultColumn { name: field.name.clone(), sql_type: field.value.sql_type });
+    Ok(Planned { columns: columns.collect(), plan: binder.finish(rows)?, case_insensitive })
 }
 
 struct Binder<'a> {
@@ -120,6 +127,8 @@ struct Binder<'a> {
     with_queries: Vec<query::WithQuery>,
     /// How often each name has been given out.
     names: HashMap<String, usize>,
+    arguments: HashMap<PlanColumn, subquery::Argument>,
+    shared_plans: usize,
     cost: cost::Cost,
     inlining: user_function::Inlining,
 }
@@ -179,9 +188,17 @@ impl<'a> Binder<'a> {
             _ambient,
             with_queries,
             names,
+            arguments: HashMap::new(),
+            shared_plans: 0,
             cost,
             inlining: Default::default(),
         }
+    }
+
+    /// The plan of a whole statement, as DataFusion can take it.
+    fn finish(&mut self, rows: Rows) -> Result<LogicalPlan> {
+        let plan = Arc::unwrap_or_clone(self.join_subqueries(rows)?.plan);
+        sharing::unshare_single_uses(plan).sql()
     }
 
     /// `base` the first time, and then `base#2`, `base#3` and so on.

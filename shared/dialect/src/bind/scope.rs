@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ExprSchema};
-use datafusion::logical_expr::Expr;
-use datafusion::sql::sqlparser::ast::NamedWindowDefinition;
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::sql::sqlparser::ast::{self, NamedWindowDefinition};
 use itertools::Itertools;
 use mayfly_catalog::{Error, Result, SqlState};
 
 use super::Rows;
+use super::grouping::forbid_aggregates;
 use crate::rules::Typed;
 use crate::{IntoSql, TableName};
 
@@ -54,8 +55,12 @@ pub(super) struct Scope<'s> {
     pub windows: &'s [NamedWindowDefinition],
     /// The query that this one is a subquery in.
     pub outer: Option<&'s Scope<'s>>,
-    /// Whether the expression ends up in a filter, where DataFusion can turn EXISTS and IN into joins.
-    pub in_filter: bool,
+    /// The same rows with the fields that PRIOR reads.
+    pub parents: Option<&'s Rows>,
+    /// Expressions that have been bound already, and must be the same wherever they are written.
+    pub written: &'s [(ast::Expr, Typed)],
+    /// Whether `(+)` may follow a column.
+    pub reads_marks: bool,
     /// ROLLUP and its kin put NULLs even in columns that have none.
     pub has_grouping_sets: bool,
 }
@@ -77,22 +82,21 @@ impl<'s> Scope<'s> {
                 .fields()
                 .iter()
                 .filter(|field| field.name == name && table.map_or(!field.merged, |table| field.is_of(table)));
-            let aliases = scope.aliases.iter().filter(|alias| distance == 0 && table.is_none() && alias.name == name);
-            let found = match matching.at_most_one() {
-                Ok(None) => aliases
-                    .dedup_by(|a, b| a.value.expr == b.value.expr)
-                    .at_most_one()
-                    .map_err(|_| ambiguous(&shown()))?,
-                other => other.map_err(|_| ambiguous(&shown()))?,
+            let found = match matching.at_most_one().map_err(|_| ambiguous(&shown()))? {
+                None if distance == 0 && table.is_none() => self.alias(name)?,
+                found => found,
             };
-            match (found, distance) {
-                (Some(field), 0) => return Ok(field.read()),
-                (Some(field), 1) => return scope.seen_from_subquery(&field.read()),
-                (Some(_), _) => {
-                    return Err(Error::unsupported(format!("a reference to \"{}\" from two subqueries down", shown())));
-                }
-                (None, _) if table.is_some_and(|table| scope.has(table)) => return Err(undefined_column(&shown())),
-                (None, _) => {}
+            match found {
+                Some(field) if distance == 0 => return Ok(field.read()),
+                Some(field) => return scope.seen_from_subquery(&field.read()),
+                None if table.is_some_and(|table| scope.has(table)) => return Err(undefined_column(&shown())),
+                None => {}
+            }
+        }
+        for scope in std::iter::successors(self.outer, |scope| scope.outer).filter(|_| table.is_none()) {
+            if let Some(alias) = scope.alias(name)? {
+                forbid_aggregates(&alias.value.expr, "an alias that a subquery reads")?;
+                return scope.seen_from_subquery(&alias.value);
             }
         }
         Err(table.map_or_else(|| undefined_column(name), not_in_from))
@@ -106,13 +110,46 @@ impl<'s> Scope<'s> {
         self.fields().iter().any(|field| field.is_of(table))
     }
 
-    /// An expression of this scope, as a subquery must write it.
-    pub(super) fn seen_from_subquery(&self, value: &Typed) -> Result<Typed> {
-        let empty = DFSchema::empty();
-        let schema = self.rows.map_or(&empty, |rows| rows.plan.schema());
+    /// The fields of `table.*`. The table may be one of an enclosing query.
+    pub(super) fn all_of(&self, table: &TableName) -> Result<Vec<Field>> {
+        let mut scopes = std::iter::successors(Some(self), |scope| scope.outer).enumerate();
+        let (distance, owner) = scopes.find(|(_, scope)| scope.has(table)).ok_or_else(|| not_in_from(table))?;
+        let seen = |field: &Field| match distance {
+            0 => Ok(field.clone()),
+            _ => Ok(Field { value: owner.seen_from_subquery(&field.value)?, ..field.clone() }),
+        };
+        owner.fields().iter().filter(|field| field.is_of(table)).map(seen).collect()
+    }
+
+    pub(super) fn schema(&self) -> &'s DFSchema {
+        self.rows.map_or(DFSchema::empty_ref(), |rows| rows.plan.schema())
+    }
+
+    pub(super) fn may_be_null(&self, expr: &Expr) -> bool {
+        self.has_grouping_sets || expr.nullable(self.schema()).unwrap_or(true)
+    }
+
+    /// The column of this scope that a subquery's parameter stands for, if it is one.
+    pub(super) fn own_column(&self, parameter: &Expr) -> Option<Expr> {
+        let Expr::OuterReferenceColumn(_, column) = parameter else { return None };
+        let is_own = self
+            .schema()
+            .iter()
+            .any(|(table, field)| table == column.relation.as_ref() && *field.name() == column.name);
+        is_own.then(|| Expr::Column(column.clone()))
+    }
+
+    fn alias(&self, name: &str) -> Result<Option<&'s Field>> {
+        let named = self.aliases.iter().filter(|alias| alias.name == name);
+        named.dedup_by(|a, b| a.value.expr == b.value.expr).at_most_one().map_err(|_| ambiguous(name))
+    }
+
+    /// An expression of this scope, as a subquery must write it. Grouping sets and outer joins may yet make it NULL.
+    fn seen_from_subquery(&self, value: &Typed) -> Result<Typed> {
         let expr = value.expr.clone().transform(|node| match node {
             Expr::Column(column) => {
-                Ok(Transformed::yes(Expr::OuterReferenceColumn(schema.field_from_column(&column)?.clone(), column)))
+                let field = self.schema().field_from_column(&column)?.as_ref().clone().with_nullable(true);
+                Ok(Transformed::yes(Expr::OuterReferenceColumn(Arc::new(field), column)))
             }
             other => Ok(Transformed::no(other)),
         });

@@ -32,9 +32,9 @@ impl Binder<'_> {
                     arms.push(right);
                     distinct = arms.len();
                 }
-                (_, SetQuantifier::None | SetQuantifier::Distinct) => {
+                (_, SetQuantifier::None | SetQuantifier::Distinct | SetQuantifier::All) => {
                     let left = self.union(arms, std::mem::take(&mut distinct))?;
-                    arms = vec![self.compare_sets(left, op, right)?];
+                    arms = vec![self.compare_sets(left, op, right, quantifier == SetQuantifier::All)?];
                 }
                 _ => return Err(Error::unsupported(format!("{op} {quantifier}"))),
             }
@@ -71,7 +71,7 @@ impl Binder<'_> {
         match body {
             SetExpr::Select(select) => {
                 let (rows, _) = self.select(select, &[], outer)?;
-                self.limit(rows, select.top.as_ref(), None, None)
+                self.limit(rows, select.top.as_ref(), None, None, outer)
             }
             SetExpr::Query(query) => self.query(query, outer),
             SetExpr::Values(values) => self.values(values, outer),
@@ -79,19 +79,28 @@ impl Binder<'_> {
         }
     }
 
-    /// INTERSECT and EXCEPT, in which NULLs match.
-    fn compare_sets(&mut self, left: Rows, op: SetOperator, right: Rows) -> Result<Rows> {
+    /// INTERSECT and EXCEPT, in which NULLs match. With ALL, a row's second copy matches only a second copy.
+    fn compare_sets(&mut self, left: Rows, op: SetOperator, right: Rows, keeps_copies: bool) -> Result<Rows> {
         let mut sides = Vec::new();
         for side in unify_arms(vec![left, right], &op.to_string())? {
-            sides.push(self.project(side.clone(), side.fields, true)?);
+            let mut side = self.project(side.clone(), side.fields, true)?;
+            if !keeps_copies {
+                // Before the join, which would otherwise go through every pair of equal rows.
+                side = self.distinct(side)?;
+            }
+            let mut keys = side.fields.iter().map(|field| field.value.clone().strict_key()).collect_vec();
+            if keeps_copies {
+                let number;
+                (side.plan, number) = self.numbered(side.plan, keys.clone(), Vec::new()).sql()?;
+                keys.push(number);
+            }
+            sides.push((side, keys));
         }
-        let (left, right) = (sides.remove(0), sides.remove(0));
-        let keys = |side: &Rows| side.fields.iter().map(|field| field.value.clone().key()).collect_vec();
-        let on: Vec<(Expr, Expr)> = keys(&left).into_iter().zip(keys(&right)).collect();
+        let ((left, left_keys), (right, right_keys)) = (sides.remove(0), sides.remove(0));
+        let on: Vec<(Expr, Expr)> = left_keys.into_iter().zip(right_keys).collect();
         let kind = if op == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti };
-        let joined =
-            Rows { depth: left.depth.max(right.depth), ..left }.then(|left| join(left, right.plan, kind, on, None))?;
-        self.distinct(joined)?.deeper()
+        let left = Rows { depth: left.depth.max(right.depth), ..left };
+        left.then(|left| join(left, right.plan, kind, on, None))?.deeper()
     }
 }
 

@@ -1,32 +1,32 @@
 //! Subqueries in expressions.
 //!
-//! DataFusion turns EXISTS and IN into joins only inside a filter, and those joins answer false where SQL says NULL.
-//! They are used where that is right. Everything else is written with scalar subqueries over aggregates.
+//! Each becomes a total over the subquery's rows, or a test of whether it has any. If it is not correlated DataFusion
+//! runs it first, once. Otherwise [`correlation`](super::correlation) makes a join of it.
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field as ArrowField};
+use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, Limit, LogicalPlan, Operator, Projection, Subquery, binary_expr, lit,
-};
+use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::logical_expr::expr::Exists;
+use datafusion::logical_expr::{Expr, ExprSchemable, Limit, LogicalPlan, Operator, Subquery, binary_expr, lit};
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 use mayfly_catalog::{Error, Result, SqlType};
 
-use super::correlation::{is_correlated, is_liftable, is_liftable_aggregate};
+use super::correlation::{self, Correlated, has_one_row, is_correlated};
 use super::cost::{Spent, visit};
 use super::expr::not_if;
-use super::grouping::{Grouping, forbid_aggregates};
+use super::grouping::Grouping;
 use super::scope::{Field, Scope};
 use super::{Binder, Rows};
 use crate::aggregates::{aggregate, representative};
-use crate::error::{syntax, unsupported_correlation};
+use crate::error::syntax;
 use crate::functions::ONLY_ROW;
 use crate::functions::keys::FENCE;
 use crate::rules::compare::{keys_of, rows_equal};
-use crate::rules::conditional::case;
+use crate::rules::conditional::{balanced, case};
 use crate::rules::{Origin, Typed};
 use crate::{IntoDataFusion, IntoSql};
 
@@ -40,13 +40,13 @@ pub(super) enum Position {
 
 /// A subquery's rows, and what each use of them adds to the plan.
 #[derive(Clone)]
-struct Inner {
-    rows: Rows,
+pub(super) struct Inner {
+    pub rows: Rows,
     cost: Spent,
 }
 
 impl Inner {
-    fn value(&self) -> Result<Typed> {
+    pub(super) fn value(&self) -> Result<Typed> {
         match self.rows.fields.as_slice() {
             [only] => Ok(only.value.clone()),
             _ => Err(syntax("this subquery must return only one column")),
@@ -58,35 +58,41 @@ impl Inner {
     }
 }
 
+/// What a parameter stands for, if that is more than a column of its name.
+pub(super) struct Argument {
+    /// The level of the query that computes it.
+    level: usize,
+    value: Expr,
+}
+
 impl Binder<'_> {
     pub(super) fn scalar_subquery(&mut self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
-        let inner = self.inner(query, scope)?;
+        let mut inner = self.inner(query, scope)?;
         let value = inner.value()?;
-        let result = if let Some(formula) = formula_over_count(&inner.rows.plan) {
-            value.with_expr(self.compute_outside(formula, &inner)?)
-        } else if is_liftable_aggregate(&inner.rows.plan)
-            || !is_correlated(&inner.rows.plan) && value.expr.nullable(inner.rows.plan.schema()).sql()?
-        {
-            value.with_expr(Expr::ScalarSubquery(self.used(&inner)?))
-        } else if !is_correlated(&inner.rows.plan) {
+        let result = if !is_correlated(&inner.rows.plan) {
             // DataFusion forgets that a column without NULLs gives one when there is no row.
-            let nullable = Field::new("value", FENCE.apply([value.clone()], value.sql_type));
-            let rows = self.project(inner.rows, vec![nullable], true)?;
-            value.with_expr(Expr::ScalarSubquery(self.used(&Inner { rows, ..inner })?))
-        } else {
-            // DataFusion joins only an aggregate, so we count the rows ourselves.
-            let mut only = self.summary(&inner, representative(&value), scope)?;
-            if inner.rows.plan.max_rows().is_none_or(|rows| rows > 1) {
-                let count = self.summary(&inner, aggregate("count", Typed::integer(1))?, scope)?;
-                only.expr = ONLY_ROW.apply([only.clone(), count], value.sql_type).expr;
+            if !value.expr.nullable(inner.rows.plan.schema()).sql()? {
+                let nullable = Field::new("value", FENCE.apply([value.clone()], value.sql_type));
+                inner.rows = self.project(inner.rows, vec![nullable], true)?;
             }
-            only
+            self.value_of(&inner, &value, scope)?
+        } else if has_one_row(&inner.rows.plan) {
+            self.value_of(&inner, &value, scope)?
+        } else {
+            // DataFusion's MIN does not always give back an infinity or a NaN.
+            let any = match value.sql_type {
+                SqlType::Real | SqlType::Double => value.with_expr(first_value_udaf().call(vec![value.expr.clone()])),
+                _ => representative(&value),
+            };
+            let only = ONLY_ROW.apply([any, aggregate("count", Typed::integer(1))?], value.sql_type);
+            self.summary(&inner, value.with_expr(only.expr), scope)?
         };
         if result.origin == Origin::Quoted { result.into_text() } else { Ok(result) }
     }
 
     pub(super) fn exists(&mut self, query: &ast::Query, negated: bool, scope: &Scope) -> Result<Expr> {
-        let inner = self.inner(query, scope)?;
+        let mut inner = self.inner(query, scope)?;
+        inner.rows.plan = without_outputs(&inner.rows.plan);
         Ok(not_if(negated, self.has_rows(&inner, scope)?))
     }
 
@@ -100,11 +106,98 @@ impl Binder<'_> {
         scope: &Scope,
         position: Position,
     ) -> Result<Expr> {
-        if let (ast::Expr::Tuple(row), Operator::Eq) = (value, op) {
-            return self.any_equal_row(row, query, negated, scope, position);
+        let mut inner = self.inner(query, scope)?;
+        inner.rows.plan = self.repeatable(inner.rows.plan);
+        let tells_null_from_false = position == Position::Value || negated;
+        let (hit, doubts) = match (value, op) {
+            (ast::Expr::Tuple(row), Operator::Eq) => self.any_equal_row(row, &inner, scope, tells_null_from_false)?,
+            _ => self.any_value(value, op, inner, scope, tells_null_from_false)?,
+        };
+        // Without a hit, the answer is NULL if any comparison was. Neither test is ever NULL itself.
+        match doubts.into_iter().reduce(Expr::or) {
+            Some(unknown) if position == Position::Value => {
+                let branches = vec![(hit, Typed::boolean(lit(!negated))), (unknown, Typed::null(SqlType::Boolean))];
+                Ok(case(branches, Typed::boolean(lit(negated)), "IN")?.expr)
+            }
+            Some(unknown) => Ok((!hit).and(!unknown)),
+            None => Ok(not_if(negated, hit)),
         }
-        let (value, inner) = (self.expr(value, scope)?, self.inner(query, scope)?);
-        let (sought, key) = keys_of(value, op, inner.value()?)?;
+    }
+
+    /// An aggregate that reads only the columns of an enclosing query belongs to that query.
+    pub(super) fn outer_aggregate(&mut self, call: Typed, scope: &Scope) -> Result<Typed> {
+        let is_read = |owner: &&Scope| call.expr.exists(|node| Ok(owner.own_column(node).is_some())).unwrap_or(false);
+        let owner = std::iter::successors(scope.outer, |scope| scope.outer).find(is_read);
+        let owner = owner.ok_or_else(|| Error::unsupported("an aggregate of an enclosing query's aggregate"))?;
+        let value = call
+            .expr
+            .clone()
+            .transform(|node| Ok(owner.own_column(&node).map_or(Transformed::no(node), Transformed::yes)));
+        self.parameter(call.with_expr(value.sql()?.data), owner)
+    }
+
+    /// Computes the operands of the nodes that `is_call` picks before those nodes, if they hold correlated subqueries.
+    pub(super) fn hoist_subqueries(
+        &mut self,
+        rows: Rows,
+        exprs: &mut [&mut Expr],
+        is_call: &dyn Fn(&Expr) -> bool,
+    ) -> Result<Rows> {
+        let mut rows = rows;
+        for expr in exprs.iter_mut().filter(|expr| correlation::is_in(expr)) {
+            let mut hoist = |operand: Expr| {
+                if !correlation::is_in(&operand) {
+                    return Ok(Transformed::no(operand));
+                }
+                let mut column;
+                (rows, column) = self.extend(rows.clone(), vec![operand], "subquery").df()?;
+                Ok(Transformed::yes(column.swap_remove(0)))
+            };
+            let hoisted = std::mem::take(*expr).transform_down(|node| {
+                if is_call(&node) { node.map_children(&mut hoist) } else { Ok(Transformed::no(node)) }
+            });
+            **expr = hoisted.sql()?.data;
+        }
+        Ok(rows)
+    }
+
+    /// Binds a subquery. Its own subqueries are joined by now.
+    pub(super) fn inner(&mut self, query: &ast::Query, scope: &Scope) -> Result<Inner> {
+        let before = self.cost.spent;
+        let rows = self.query(query, Some(scope))?;
+        let rows = self.join_subqueries(rows)?;
+        Ok(Inner { rows, cost: std::mem::replace(&mut self.cost.spent, before).since(before) })
+    }
+
+    /// A formula of aggregates over all the rows, as a scalar subquery.
+    pub(super) fn summary(&mut self, inner: &Inner, mut value: Typed, scope: &Scope) -> Result<Typed> {
+        let rows = self.aggregate(inner.rows.clone(), Grouping::by([]), &mut [&mut value.expr])?;
+        let rows = rows.select(vec![value.expr.clone().alias(self.fresh("summary"))])?;
+        self.value_of(&Inner { rows, cost: inner.cost }, &value, scope)
+    }
+
+    /// A plan with the arguments that `scope` gives it. What comes from further out is passed on as it is.
+    pub(super) fn correlated(&self, plan: Arc<LogicalPlan>, scope: &Scope) -> Correlated {
+        let parameters = correlation::parameters(&plan);
+        let argument = |parameter: &Expr| {
+            let Expr::OuterReferenceColumn(_, name) = parameter else { return None };
+            let computed = self.arguments.get(name).filter(|argument| argument.level == Scope::level(scope.outer));
+            computed.map(|argument| argument.value.clone()).or_else(|| scope.own_column(parameter))
+        };
+        let arguments = parameters.iter().map(|each| argument(each).unwrap_or_else(|| each.clone())).collect();
+        Correlated { plan, parameters, arguments }
+    }
+
+    /// Whether some row makes the comparison true, and, if `doubting`, the ways in which one can make it NULL.
+    fn any_value(
+        &mut self,
+        value: &ast::Expr,
+        op: Operator,
+        inner: Inner,
+        scope: &Scope,
+        doubting: bool,
+    ) -> Result<(Expr, Vec<Expr>)> {
+        let (sought, key) = keys_of(self.expr(value, scope)?, op, inner.value()?)?;
         let key = match key.get_type(inner.rows.plan.schema()).sql()? {
             DataType::Float32 => Typed::new(key, SqlType::Real),
             DataType::Float64 => Typed::new(key, SqlType::Double),
@@ -113,183 +206,95 @@ impl Binder<'_> {
         };
         let inner = Inner { rows: self.project(inner.rows.clone(), vec![Field::new("value", key)], false)?, ..inner };
         let key = inner.value()?;
-        let mut against = |name, op| {
-            Ok::<_, Error>(binary_expr(
-                sought.clone(),
-                op,
-                self.summary(&inner, aggregate(name, key.clone())?, scope)?.expr,
-            ))
+        let mut against = |name| {
+            let extreme = self.summary(&inner, aggregate(name, key.clone())?, scope)?;
+            Ok::<_, Error>(binary_expr(sought.clone(), op, extreme.expr))
         };
         let hit = match op {
-            Operator::Gt | Operator::GtEq => against("min", op)?.is_true(),
-            Operator::Lt | Operator::LtEq => against("max", op)?.is_true(),
-            Operator::NotEq => against("min", op)?.or(against("max", op)?).is_true(),
-            Operator::Eq => self.contains(&inner, &sought, scope)?,
+            Operator::Gt | Operator::GtEq => against("min")?.is_true(),
+            Operator::Lt | Operator::LtEq => against("max")?.is_true(),
+            Operator::NotEq => against("min")?.or(against("max")?).is_true(),
+            Operator::Eq => {
+                let sought = self.parameter(key.with_expr(sought.clone()), scope)?;
+                self.has_rows(&inner.filtered(key.expr.clone().eq(sought.expr))?, scope)?
+            }
             _ => return Err(syntax("ANY and ALL take a comparison")),
         };
-        if position == Position::Filtering && !negated {
-            return Ok(hit);
-        }
-        // Without a hit, the answer is NULL if any comparison was.
         let mut doubts = Vec::new();
-        if key.expr.nullable(inner.rows.plan.schema()).sql()? {
+        if doubting && key.expr.nullable(inner.rows.plan.schema()).sql()? {
             doubts.push(self.has_rows(&inner.filtered(key.expr.is_null())?, scope)?);
         }
-        if scope.has_grouping_sets || scope.rows.is_none_or(|rows| sought.nullable(rows.plan.schema()).unwrap_or(true))
-        {
+        if doubting && scope.may_be_null(&sought) {
             doubts.push(sought.is_null().and(self.has_rows(&inner, scope)?));
         }
-        three_valued(hit, doubts.into_iter().reduce(Expr::or), negated, position)
+        Ok((hit, doubts))
     }
 
-    /// `(a, b) IN (query)`, or its negation.
+    /// The same for `(a, b) IN (query)`.
     fn any_equal_row(
         &mut self,
         row: &[ast::Expr],
-        query: &ast::Query,
-        negated: bool,
+        inner: &Inner,
         scope: &Scope,
-        position: Position,
-    ) -> Result<Expr> {
-        let (row, inner) = (self.exprs(row, scope)?, self.inner(query, scope)?);
-        if !row.iter().all(|value| can_move_inside(&value.expr)) {
-            return Err(unsupported_correlation());
-        }
-        let row = row.iter().map(|value| scope.seen_from_subquery(value)).try_collect()?;
-        let equal = rows_equal(inner.rows.fields.iter().map(|field| field.value.clone()).collect(), row)?;
+        doubting: bool,
+    ) -> Result<(Expr, Vec<Expr>)> {
+        let row = self.exprs(row, scope)?;
+        let row: Vec<Typed> = row.into_iter().map(|value| self.parameter(value, scope)).try_collect()?;
+        let own = inner.rows.fields.iter().map(|field| field.value.clone()).collect_vec();
+        let equal = rows_equal(own.clone(), row.clone())?;
         let hit = self.has_rows(&inner.filtered(equal.clone())?, scope)?;
-        if position == Position::Filtering && !negated {
-            return Ok(hit);
+        let mut doubts = Vec::new();
+        // Every pair is compared, so each side's few rows with a NULL are taken by themselves.
+        for side in [own, row].into_iter().filter(|_| doubting) {
+            let has_null = balanced(side.into_iter().map(|value| value.key().is_null()).collect(), Operator::Or);
+            let unknown = inner.filtered(has_null.and(equal.clone().is_null()))?;
+            doubts.push(self.summary(&unknown, aggregate("count", Typed::integer(1))?, scope)?.expr.gt(lit(0i64)));
         }
-        three_valued(hit, Some(self.has_rows(&inner.filtered(equal.is_null())?, scope)?), negated, position)
+        Ok((hit, doubts))
     }
 
-    /// Computes the correlated subqueries inside the nodes that `is_call` picks before those nodes, since DataFusion
-    /// joins a subquery only to a projection or a filter.
-    pub(super) fn hoist_subqueries(
-        &mut self,
-        rows: Rows,
-        exprs: &mut [&mut Expr],
-        is_call: &dyn Fn(&Expr) -> bool,
-    ) -> Result<Rows> {
-        let mut found = Vec::new();
-        let mut collect = |node: &Expr| {
-            found.extend(of(node).filter(|subquery| !subquery.outer_ref_columns.is_empty()).map(|_| node.clone()))
-        };
-        exprs.iter().for_each(|expr| {
-            visit(expr, &mut |call| {
-                if is_call(call) {
-                    visit(call, &mut collect)
-                }
-            })
-        });
-        if found.is_empty() {
-            return Ok(rows);
+    /// A value of the query that `owner` is in, as a subquery can read it.
+    fn parameter(&mut self, value: Typed, owner: &Scope) -> Result<Typed> {
+        if value.constant().is_some() {
+            return Ok(value);
         }
-        let found = found.into_iter().unique().collect_vec();
-        let (rows, columns) = self.extend(rows, found.clone(), "subquery")?;
-        let replace = |node: Expr| {
-            Ok(found
-                .iter()
-                .position(|subquery| *subquery == node)
-                .map_or(Transformed::no(node), |index| Transformed::yes(columns[index].clone())))
-        };
-        for expr in exprs {
-            let replaced = std::mem::take(*expr).transform_down(|node| {
-                if is_call(&node) { node.transform(replace) } else { Ok(Transformed::no(node)) }
-            });
-            **expr = replaced.sql()?.data;
-        }
-        Ok(rows)
+        let name = self.fresh("parameter");
+        let field = ArrowField::new(&name, value.expr.get_type(owner.schema()).sql()?, true);
+        let name = Column::new_unqualified(name);
+        self.arguments.insert(name.clone(), Argument { level: Scope::level(owner.outer), value: value.expr.clone() });
+        Ok(value.with_expr(Expr::OuterReferenceColumn(Arc::new(field), name)))
     }
 
-    /// The same for the subqueries of an outer join's condition that read only this side of it.
-    pub(super) fn hoist_from_condition(&mut self, side: Rows, condition: &mut Expr) -> Result<Rows> {
-        let schema = side.plan.schema().clone();
-        let is_own = |read: &Expr| matches!(read, Expr::OuterReferenceColumn(_, column) if schema.has_column(column));
-        self.hoist_subqueries(side, &mut [condition], &|node| {
-            of(node).is_some_and(|subquery| subquery.outer_ref_columns.iter().all(is_own))
-        })
-    }
-
-    /// Reads each aggregate of a formula through a subquery of its own.
-    fn compute_outside(&mut self, formula: &Projection, inner: &Inner) -> Result<Expr> {
-        let aggregated = Rows { plan: formula.input.clone(), ..inner.rows.clone() };
-        let mut read = |aggregate: Expr| {
-            let rows = aggregated.clone().select(vec![aggregate.alias(self.fresh("summary"))])?;
-            self.used(&Inner { rows, cost: inner.cost }).map(Expr::ScalarSubquery)
-        };
-        let outside = formula.expr[0].clone().unalias().transform(|node| match node {
-            Expr::Column(_) => read(node).df().map(Transformed::yes),
-            _ => Ok(Transformed::no(node)),
-        });
-        Ok(outside.sql()?.data)
-    }
-
-    fn inner(&mut self, query: &ast::Query, scope: &Scope) -> Result<Inner> {
-        let before = self.cost.spent;
-        let rows = self.query(query, Some(scope))?;
-        Ok(Inner { rows, cost: std::mem::replace(&mut self.cost.spent, before).since(before) })
-    }
-
-    fn used(&mut self, inner: &Inner) -> Result<Subquery> {
-        // The optimiser goes through a subquery twice for each one that encloses it.
+    /// The one column of a subquery, which is `like` this value. If it is correlated it must have exactly one row.
+    fn value_of(&mut self, inner: &Inner, like: &Typed, scope: &Scope) -> Result<Typed> {
         self.cost.charge(inner.cost)?;
+        let subquery = self.correlated(inner.rows.plan.clone(), scope);
+        if !subquery.parameters.is_empty() {
+            let returns = subquery.plan.schema().field(0).data_type().clone();
+            return Ok(like.with_expr(subquery.value(returns)));
+        }
+        // The optimiser goes through such a subquery twice for each one that encloses it.
         self.cost.charge(inner.cost)?;
-        let plan = inner.rows.plan.clone();
-        Ok(Subquery { outer_ref_columns: plan.all_out_ref_exprs(), subquery: plan, spans: Default::default() })
-    }
-
-    fn liftable(&mut self, inner: &Inner, under_aggregate: bool, scope: &Scope) -> Result<Inner> {
-        let mut inner = inner.clone();
-        if !is_liftable(&inner.rows.plan, under_aggregate) {
-            inner.rows.plan = self.unnest(&inner.rows.plan, scope)?;
-        }
-        Ok(inner)
-    }
-
-    /// Whether some row equals `sought`. It is never NULL.
-    fn contains(&mut self, inner: &Inner, sought: &Expr, scope: &Scope) -> Result<Expr> {
-        let key = inner.value()?;
-        if can_move_inside(sought) {
-            let sought = scope.seen_from_subquery(&key.with_expr(sought.clone()))?.expr;
-            return self.has_rows(&inner.filtered(key.expr.eq(sought))?, scope);
-        }
-        if !scope.in_filter || is_correlated(&inner.rows.plan) {
-            return Err(unsupported_correlation());
-        }
-        // IS TRUE keeps a NOT from turning this into DataFusion's NOT IN.
-        Ok(Expr::InSubquery(InSubquery::new(Box::new(sought.clone()), self.used(inner)?, false)).is_true())
+        let subquery = Subquery { subquery: subquery.plan, outer_ref_columns: Vec::new(), spans: Default::default() };
+        Ok(like.with_expr(Expr::ScalarSubquery(subquery)))
     }
 
     fn has_rows(&mut self, inner: &Inner, scope: &Scope) -> Result<Expr> {
-        let mut inner =
-            Inner { rows: Rows { plan: without_outputs(&inner.rows.plan), ..inner.rows.clone() }, cost: inner.cost };
-        if !is_correlated(&inner.rows.plan) {
-            let fetch = Some(Box::new(lit(1i64)));
-            inner.rows = inner.rows.then(|input| Ok(LogicalPlan::Limit(Limit { skip: None, fetch, input })))?;
-        } else if scope.in_filter {
-            let inner = self.liftable(&inner, false, scope)?;
-            return Ok(Expr::Exists(Exists::new(self.used(&inner)?, false)));
+        if is_correlated(&inner.rows.plan) {
+            self.cost.charge(inner.cost)?;
+            return Ok(self.correlated(inner.rows.plan.clone(), scope).exists());
         }
-        Ok(self.summary(&inner, aggregate("count", Typed::integer(1))?, scope)?.expr.gt(lit(0i64)))
-    }
-
-    /// An aggregate over all the rows, as a scalar subquery.
-    fn summary(&mut self, inner: &Inner, mut value: Typed, scope: &Scope) -> Result<Typed> {
-        let inner = self.liftable(inner, true, scope)?;
-        let rows = self.aggregate(inner.rows, Grouping::by([]), &mut [&mut value.expr])?;
-        let rows = self.project(rows, vec![Field::new("summary", value.clone())], true)?;
-        Ok(value.with_expr(Expr::ScalarSubquery(self.used(&Inner { rows, cost: inner.cost })?)))
+        let fetch = Some(Box::new(lit(1i64)));
+        let rows = inner.rows.clone().then(|input| Ok(LogicalPlan::Limit(Limit { skip: None, fetch, input })))?;
+        let count = self.summary(&Inner { rows, cost: inner.cost }, aggregate("count", Typed::integer(1))?, scope)?;
+        Ok(count.expr.gt(lit(0i64)))
     }
 }
 
 /// The subquery that a node holds.
 pub(super) fn of(node: &Expr) -> Option<&Subquery> {
     match node {
-        Expr::ScalarSubquery(subquery)
-        | Expr::Exists(Exists { subquery, .. })
-        | Expr::InSubquery(InSubquery { subquery, .. }) => Some(subquery),
+        Expr::ScalarSubquery(subquery) | Expr::Exists(Exists { subquery, .. }) => Some(subquery),
         _ => None,
     }
 }
@@ -299,34 +304,6 @@ pub(super) fn is_in(expr: &Expr) -> bool {
     let mut found = false;
     visit(expr, &mut |node| found |= of(node).is_some());
     found
-}
-
-/// DataFusion would work out a formula such as `10 / count(*)` for a count of 0, and fail even if no row has one.
-fn formula_over_count(plan: &LogicalPlan) -> Option<&Projection> {
-    let LogicalPlan::Projection(formula) = plan else { return None };
-    let (mut counts, mut may_fail) = (false, false);
-    for expr in formula.input.expressions().iter().filter(|_| matches!(*formula.input, LogicalPlan::Aggregate(_))) {
-        visit(expr, &mut |node| counts |= matches!(node, Expr::AggregateFunction(call) if call.func.name() == "count"));
-    }
-    visit(&formula.expr[0], &mut |node| may_fail |= matches!(node, Expr::ScalarFunction(_)));
-    (counts && may_fail && is_correlated(plan) && is_liftable_aggregate(plan)).then_some(formula)
-}
-
-/// Whether a subquery can compute an expression of the query around it.
-fn can_move_inside(expr: &Expr) -> bool {
-    forbid_aggregates(expr, "").is_ok() && !is_in(expr) && !expr.contains_outer() && !expr.is_volatile()
-}
-
-/// True for a hit, or else NULL if `unknown`, or else false. Neither test is ever NULL.
-fn three_valued(hit: Expr, unknown: Option<Expr>, negated: bool, position: Position) -> Result<Expr> {
-    match unknown {
-        Some(unknown) if position == Position::Value => {
-            let branches = vec![(hit, Typed::boolean(lit(!negated))), (unknown, Typed::null(SqlType::Boolean))];
-            Ok(case(branches, Typed::boolean(lit(negated)), "IN")?.expr)
-        }
-        Some(unknown) if negated => Ok((!hit).and(!unknown)),
-        _ => Ok(not_if(negated, hit)),
-    }
 }
 
 /// Drops the nodes at the top that have no bearing on whether there is a row.

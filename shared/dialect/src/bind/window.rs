@@ -1,8 +1,14 @@
 //! OVER clauses, and the plan nodes that compute window functions.
 
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, LogicalPlan, Window, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{
+    Expr, ExprFunctionExt, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits, cast,
+};
 use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr, WindowType};
 use mayfly_catalog::{Error, Result, SqlState, SqlType};
 
@@ -75,6 +81,20 @@ impl Binder<'_> {
             rows = rows.then(|input| Window::try_new(alike, input).map(LogicalPlan::Window))?.deeper()?;
         }
         Ok(rows)
+    }
+
+    /// Adds a column that counts from 1, in this order, the rows of each value of the keys.
+    pub(super) fn numbered(
+        &mut self,
+        input: Arc<LogicalPlan>,
+        keys: Vec<Expr>,
+        order: Vec<SortExpr>,
+    ) -> datafusion::error::Result<(Arc<LogicalPlan>, Expr)> {
+        let name = self.fresh("row");
+        let number =
+            row_number().partition_by(keys).order_by(order).window_frame(WindowFrame::new(Some(true))).build()?;
+        let plan = LogicalPlan::Window(Window::try_new(vec![number.alias(&name)], input)?);
+        Ok((Arc::new(plan), cast(column(&name), DataType::Int64)))
     }
 
     /// `peers` is how RANGE counts, if the window has an order.

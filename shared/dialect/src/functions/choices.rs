@@ -43,6 +43,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::hidden(LEAST),
     Function::hidden(ONLY_ROW),
     Function::hidden(REQUIRED),
+    Function::hidden(ROW_COUNT),
 ];
 
 /// `required(value, name)` is a value for the column `name`, and fails on NULL.
@@ -53,6 +54,15 @@ pub(crate) const REQUIRED: Kernel = Kernel::new("required", |args| {
     let name = args.arrays[1].as_string_view().value(0);
     let message = format!("cannot store NULL in identity column \"{name}\"; write DEFAULT to generate a value");
     Err(Error::new(SqlState::NOT_NULL_VIOLATION, message))
+})
+.seeing_nulls();
+
+/// `row_count(count, absent)` is a computed LIMIT or OFFSET, or `absent` if that is NULL.
+pub(crate) const ROW_COUNT: Kernel = Kernel::new("row_count", |args| {
+    if args.arrays[0].as_primitive::<Int64Type>().iter().flatten().any(|count| count < 0) {
+        return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "LIMIT and OFFSET must not be negative"));
+    }
+    choose(args, |kept, _| is_not_null(kept))
 })
 .seeing_nulls();
 

@@ -38,7 +38,7 @@ use mayfly_catalog::{Error, Result, SqlState, SqlType};
 
 pub use arithmetic::Arithmetic;
 pub(crate) use arithmetic::overflow;
-pub(crate) use choices::{ONLY_ROW, REQUIRED, coalesce, null_if};
+pub(crate) use choices::{ONLY_ROW, REQUIRED, ROW_COUNT, coalesce, null_if};
 use kernel::{Kernel, Run};
 
 use crate::Environment;

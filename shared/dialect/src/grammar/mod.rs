@@ -16,7 +16,9 @@ pub(crate) mod prepare;
 mod query;
 mod redshift;
 pub(crate) mod script;
+pub(crate) mod search;
 mod set;
+mod spellings;
 pub(crate) mod tokens;
 mod transaction;
 pub(crate) mod type_names;
@@ -164,9 +166,10 @@ pub(crate) fn parse_expression(sql: &str) -> Result<ast::Expr> {
 }
 
 fn parse_all<T>(sql: &str, case: NameCase, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
-    let mut tokens = tokens::tokenize(sql, case)?;
+    let mut tokens = spellings::respell(tokens::tokenize(sql, case)?);
     let mut dialect = Redshift::for_tokens(tokens.len());
     dialect.reads_versions = history::mark_versions(&mut tokens);
+    dialect.reads_prior = tokens.iter().any(|next| tokens::is_word(&next.token, "connect"));
     // One bracket may cost three levels: an expression, a query and a table.
     let mut parser = Parser::new(&dialect).with_recursion_limit(3 * MAX_BRACKETS).with_tokens_with_locations(tokens);
     let parsed = rule(&mut parser)?;

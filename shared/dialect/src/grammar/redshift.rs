@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
-use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 
@@ -18,11 +18,13 @@ pub(super) struct Redshift {
     /// Operands that may still be parsed. sqlparser backtracks, on some bad input exponentially.
     fuel: Cell<usize>,
     pub(super) reads_versions: bool,
+    /// Whether PRIOR is an operator, as it is beside CONNECT BY, and not a name.
+    pub(super) reads_prior: bool,
 }
 
 impl Redshift {
     pub(super) fn for_tokens(count: usize) -> Self {
-        Self { fuel: Cell::new(100_000 + 8 * count), reads_versions: false }
+        Self { fuel: Cell::new(100_000 + 8 * count), reads_versions: false, reads_prior: false }
     }
 
     /// Reads a word that starts an operand, unless it is one that sqlparser has a rule for.
@@ -40,17 +42,63 @@ impl Redshift {
             return None;
         }
         match (keyword, following) {
+            (PRIOR, Token::Word(_) | Token::LParen) if self.reads_prior => {
+                parser.advance_token();
+                Some(
+                    parser.parse_subexpr(self.prec_value(Precedence::Caret)).map(|operand| Expr::Prior(operand.into())),
+                )
+            }
+            (ROLLUP | CUBE, Token::LParen) | (GROUPING, Token::Word(Word { keyword: SETS, .. })) => {
+                Some(nested_grouping(parser, keyword))
+            }
             (SELECT | FROM | WHERE | GROUP | ORDER | HAVING | WHEN | THEN | ELSE | END | AND | OR | AS | ON, _)
             | (UNION | INTERSECT | EXCEPT | INTO | IN | IS | JOIN | DISTINCT | LIMIT, _) => {
                 Some(parser.expected_ref("an expression", parser.peek_token_ref()))
             }
             (TRUE | FALSE | NULL | CASE | NOT | CURRENT_DATE | CURRENT_TIME | CURRENT_TIMESTAMP, _)
-            | (LOCALTIME | LOCALTIMESTAMP | CURRENT_USER | SESSION_USER | USER | PRIOR, _)
+            | (LOCALTIME | LOCALTIMESTAMP | CURRENT_USER | SESSION_USER | USER, _)
             | (_, Token::LParen | Token::SingleQuotedString(_)) => None,
             (_, Token::Word(Word { keyword: WITH | WITHOUT | PRECISION | VARYING, .. })) => None,
             _ => Some(parser.parse_identifier().map(Expr::Identifier)),
         }
     }
+}
+
+/// Whether a word that no AS precedes is an alias. sqlparser reserves more words than Redshift, for other dialects'
+/// clauses. Those are aliases unless the rest of such a clause follows.
+fn is_alias(word: Keyword, reserved: &[Keyword], parser: &Parser) -> bool {
+    use Keyword::*;
+    let next = &parser.peek_token_ref().token;
+    let precedes = |words: &[&str]| words.iter().any(|word| is_word(next, word));
+    match word {
+        EXPLAIN | VIEW | VALUES | OUTPUT | SETTINGS | FORMAT | PREWHERE | MATCH_CONDITION | MATCH_RECOGNIZE => true,
+        SORT | CLUSTER | DISTRIBUTE => !precedes(&["by"]),
+        GLOBAL | ANTI | SEMI | ASOF => !precedes(&["join"]),
+        FETCH => !precedes(&["first", "next"]),
+        LATERAL => !precedes(&["view"]),
+        EXCLUDE | SAMPLE => *next != Token::LParen,
+        WINDOW => !is_word(&parser.peek_nth_token_ref(1).token, "as"),
+        RETURNING => precedes(&["from", "where", "join", "on"]) || !matches!(next, Token::Word(_) | Token::Mul),
+        _ => !reserved.contains(&word),
+    }
+}
+
+/// ROLLUP, CUBE or GROUPING SETS as a member of GROUPING SETS. sqlparser reads them only at the top of GROUP BY.
+fn nested_grouping(parser: &mut Parser, keyword: Keyword) -> Result<Expr, ParserError> {
+    (0..if keyword == Keyword::GROUPING { 2 } else { 1 }).for_each(|_| parser.advance_token());
+    parser.expect_token(&Token::LParen)?;
+    let members = parser.parse_comma_separated(|parser| {
+        if parser.consume_tokens(&[Token::LParen, Token::RParen]) {
+            return Ok(Vec::new());
+        }
+        parser.parse_expr().map(|member| if let Expr::Tuple(keys) = member { keys } else { vec![member] })
+    })?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(match keyword {
+        Keyword::ROLLUP => Expr::Rollup(members),
+        Keyword::CUBE => Expr::Cube(members),
+        _ => Expr::GroupingSets(members),
+    })
 }
 
 impl Dialect for Redshift {
@@ -91,11 +139,13 @@ impl Dialect for Redshift {
             Token::Plus => UnaryOperator::Plus,
             Token::PGSquareRoot => UnaryOperator::PGSquareRoot,
             Token::PGCubeRoot => UnaryOperator::PGCubeRoot,
+            Token::Tilde => UnaryOperator::BitwiseNot,
             _ => return None,
         };
-        // Signs and roots bind tighter than `^`.
+        // Signs and roots bind tighter than `^`, and `~` less tightly than a sum.
         parser.advance_token();
-        let operand = parser.parse_subexpr(self.prec_value(Precedence::Caret));
+        let binding = if op == UnaryOperator::BitwiseNot { Precedence::PgOther } else { Precedence::Caret };
+        let operand = parser.parse_subexpr(self.prec_value(binding));
         Some(operand.map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
     }
 
@@ -131,8 +181,20 @@ impl Dialect for Redshift {
         true
     }
 
-    fn is_table_factor_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
-        explicit || *keyword != Keyword::START && self.is_table_alias(keyword, parser)
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        is_alias(*keyword, RESERVED_FOR_COLUMN_ALIAS, parser)
+    }
+
+    fn is_table_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        is_alias(*keyword, RESERVED_FOR_TABLE_ALIAS, parser)
+    }
+
+    fn supports_select_exclude(&self) -> bool {
+        true
+    }
+
+    fn supports_select_wildcard_exclude(&self) -> bool {
+        true
     }
 
     fn supports_connect_by(&self) -> bool {

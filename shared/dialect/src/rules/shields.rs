@@ -127,7 +127,8 @@ fn subject(expr: &Expr) -> Option<&Expr> {
     }
 }
 
-fn risky_operand(expr: &Expr) -> Option<usize> {
+/// The place of the argument that can make a call fail.
+pub(crate) fn risky_operand(expr: &Expr) -> Option<usize> {
     let Expr::ScalarFunction(call) = expr else { return None };
     match (Arithmetic::of(&call.func), Cast::of(&call.func)) {
         (Some(Arithmetic::Divide | Arithmetic::Modulo), _) => Some(1),

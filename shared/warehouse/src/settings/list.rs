@@ -86,6 +86,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting("max_cursor_result_set_size", "0", Integer(0, 14_400_000)),
     setting("max_identifier_length", "127", FIXED),
     setting("max_index_keys", "32", FIXED),
+    setting("max_recursion_rows", "10000000", Integer(1, i32::MAX)),
     setting("mv_enable_aqmv_for_session", "on", Switch),
     setting("navigate_super_null_on_error", "on", Switch),
     setting("parse_super_null_on_error", "off", Switch),
