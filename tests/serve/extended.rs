@@ -123,6 +123,21 @@ fn a_portal_gives_as_many_rows_as_are_asked_for_and_makes_no_more() {
 }
 
 #[test]
+fn a_portal_that_has_failed_unseen_fails_a_commit_but_not_a_rollback() {
+    let server = Server::start();
+    let (mut client, mut other) = (server.client(), server.client());
+    client.rows("create table t (a int)");
+    for (end, answer) in [("commit", "ERROR 57014; ready I"), ("rollback", "ROLLBACK; ready I")] {
+        client.rows("begin; lock t; insert into t values (1); set local statement_timeout to 2000");
+        client.batch(&[&parse("", BOTTOMLESS, &[]), &bind("p", "", 0, &[]), &execute("p", 1)]);
+        // The lock is freed when the portal runs out of time.
+        other.rows("lock t; select 1");
+        assert_eq!(client.query(end), answer);
+    }
+    assert_eq!(client.rows("select count(*) from t"), ["0"]);
+}
+
+#[test]
 fn portals_take_turns_and_each_keeps_the_rows_that_it_began_with() {
     let server = Server::start();
     let mut client = server.client();

@@ -2,10 +2,12 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use mayfly_catalog::{SqlState, User};
+
 use super::raw::{VERSION_3, message, query, startup};
 use super::{Server, eventually};
 use crate::command::Sandbox;
-use crate::harness::block_on;
+use crate::harness::{Db, block_on};
 
 #[test]
 fn the_first_run_shows_a_password_and_later_ones_keep_it_and_the_certificate() {
@@ -153,6 +155,18 @@ fn connections_past_the_limit_are_refused_until_one_ends() {
     assert_eq!(log_in(), "FATAL 53300; closed");
     clients.pop();
     eventually(|| log_in().ends_with("ready I"));
+}
+
+/// It is the only way to see the limit while only superusers may log in.
+#[test]
+fn a_users_connection_limit_counts_that_users_connections() {
+    let warehouse = Db::new().warehouse;
+    let connect =
+        |id| warehouse.connect(&User { id, connection_limit: Some(1), ..User::default() }, Default::default());
+    let (first, _other) = (connect(101).unwrap(), connect(102).unwrap());
+    assert_eq!(connect(101).err().map(|error| error.state), Some(SqlState::TOO_MANY_CONNECTIONS));
+    drop(first);
+    assert!(connect(101).is_ok());
 }
 
 #[test]

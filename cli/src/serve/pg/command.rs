@@ -7,8 +7,8 @@ use mayfly_dialect::{Control, CopyOut, NameCase, Prepared, Statement};
 pub enum Command {
     Empty,
     Begin,
-    /// COMMIT or ROLLBACK.
-    End,
+    Commit,
+    Rollback,
     CopyOut(Box<CopyOut>),
     /// Without a name, of all.
     Deallocate(Option<String>),
@@ -27,7 +27,8 @@ impl Command {
         // The session folds the names of a COPY TO as it runs the query, if its settings say so.
         Ok(match mayfly_dialect::parse_as(sql, NameCase::Kept)? {
             Statement::Control(Control::Begin { .. }) => Self::Begin,
-            Statement::Control(Control::Commit | Control::Rollback) => Self::End,
+            Statement::Control(Control::Commit) => Self::Commit,
+            Statement::Control(Control::Rollback) => Self::Rollback,
             Statement::CopyOut(copy) => Self::CopyOut(Box::new(copy)),
             Statement::Prepared(Prepared::Deallocate(name)) => Self::Deallocate(name),
             _ => Self::Other,

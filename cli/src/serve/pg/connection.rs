@@ -159,23 +159,24 @@ impl Connection {
         flow: &mut Flow,
         limit: u64,
     ) -> Outcome<Option<String>> {
-        match command {
-            Command::End => self.close_portals().await?,
-            _ => self.park().await?,
+        let ends = matches!(command, Command::Commit | Command::Rollback);
+        if ends {
+            // From here on an error rolls the transaction back, so that it ends whatever happens.
+            self.is_implicit = self.runner.transaction().is_some();
+            self.close_portals()
+                .await
+                .or_else(|error| if *command == Command::Commit { Err(error) } else { Ok(()) })?;
         }
+        self.park().await?;
         match (command, self.runner.transaction()) {
             (Command::Begin, Some(TransactionStatus::Open)) if !self.is_implicit => {
                 let message = "there is already a transaction in progress";
                 self.wire.warn(&Error::new(SqlState::ACTIVE_SQL_TRANSACTION, message))?;
             }
-            (Command::End, None) => {
+            (Command::Begin, _) => self.is_implicit = false,
+            (_, None) if ends => {
                 let message = "there is no transaction in progress";
                 self.wire.warn(&Error::new(SqlState::NO_ACTIVE_SQL_TRANSACTION, message))?;
-            }
-            (Command::Begin, _) => self.is_implicit = false,
-            (Command::End, _) => {
-                // Whether or not it succeeds or is canceled, the transaction ends.
-                self.is_implicit = true;
             }
             (Command::Deallocate(Some(name)), _) if self.statements.remove(name) => {
                 flow.begin(&[], &mut self.wire.output)?;
@@ -190,7 +191,7 @@ impl Connection {
         self.runner.start(if let Command::CopyOut(copy) = command { &copy.query } else { sql })?;
         let tag = self.deliver(flow, limit).await?;
         match command {
-            Command::End => self.is_implicit = false,
+            _ if ends => self.is_implicit = false,
             Command::Deallocate(None) => self.statements.remove_named(),
             _ => {}
         }
@@ -200,8 +201,8 @@ impl Connection {
     /// Outside a transaction of the client's, commits what has been done.
     async fn end_batch(&mut self) -> Outcome<()> {
         if self.is_implicit {
-            let mut flow = Flow::new(&Command::End, Shape::text(self.driver));
-            self.run("COMMIT", &Command::End, true, &mut flow, u64::MAX).await?;
+            let mut flow = Flow::new(&Command::Commit, Shape::text(self.driver));
+            self.run("COMMIT", &Command::Commit, true, &mut flow, u64::MAX).await?;
         } else if self.runner.transaction().is_none() {
             self.close_portals().await?;
         }

@@ -269,11 +269,13 @@ impl Connection {
         }
         let description = match Command::of(&statement.sql) {
             // COMMIT must not wait for a suspended portal's rows to be parked.
-            Ok(Command::Empty | Command::End) => Description { parameters: Vec::new(), columns: Vec::new() },
+            Ok(Command::Empty | Command::Commit | Command::Rollback) => {
+                Description { parameters: Vec::new(), columns: Vec::new() }
+            }
             _ => {
                 self.park().await?;
                 let types: Vec<_> = statement.declared.iter().map(|oid| parameters::sql_type(*oid)).collect();
-                self.runner.warehouse.describe(self.runner.session()?, &statement.sql, &types).await?
+                self.runner.describe(&statement.sql, &types).await?
             }
         };
         Ok(statement.known.lock().description.insert(description).clone())

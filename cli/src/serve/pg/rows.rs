@@ -13,6 +13,9 @@ use pgwire::messages::data::{FieldDescription, NoData, RowDescription};
 use super::wire::{counted, encode, frame, without_nul};
 use super::{binary, violation};
 
+/// In Postgres's words, which drivers look for.
+pub const STALE: &str = "cached plan must not change result type";
+
 /// Whose reading of the protocol applies.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Driver {
@@ -109,7 +112,10 @@ impl Shape {
             false => promised.name == actual.name && promised.sql_type.oid() == actual.sql_type.oid(),
         };
         if columns.len() != actual.len() || !columns.iter().zip(actual).all(fits) {
-            return Err(stale());
+            let or_cast =
+                if self.has_parameters { ", or cast its parameters to the types of their values" } else { "" };
+            let message = format!("{STALE}; prepare the statement again{or_cast}");
+            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
         }
         if columns.is_empty() {
             return if self.wants_no_data { encode(&NoData::new(), out) } else { Ok(()) };
@@ -163,11 +169,6 @@ impl Shape {
             _ => sql_type,
         }
     }
-}
-
-/// In Postgres's words, which drivers look for.
-pub fn stale() -> Error {
-    Error::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type")
 }
 
 /// Whether no value is changed by it. One that is out of range is refused when it comes.

@@ -1,14 +1,16 @@
 //! A session and its running statement. The statement has a task of its own and the session with it, so the connection
 //! can watch its socket meanwhile, and can leave the statement waiting with its rows half read.
 
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use mayfly_catalog::{Error, Progress, Result, SqlState, SqlType};
 use mayfly_dialect::copy::Format;
-use mayfly_warehouse::{LockKeeper, RowSink, Rows, Session, Stdin, Summary, TransactionStatus, Warehouse};
+use mayfly_warehouse::{Description, LockKeeper, RowSink, Rows, Session, Stdin, Summary, TransactionStatus, Warehouse};
 use tempfile::TempPath;
 use tokio::sync::{OnceCell, mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -16,7 +18,7 @@ use tokio::task::JoinHandle;
 use crate::interrupt;
 
 pub struct Runner {
-    pub warehouse: Warehouse,
+    warehouse: Warehouse,
     /// `None` while a statement has it.
     session: Option<Session>,
     run: Option<Run>,
@@ -67,6 +69,11 @@ impl Runner {
 
     pub fn transaction(&self) -> Option<TransactionStatus> {
         self.transaction
+    }
+
+    pub async fn describe(&self, sql: &str, types: &[Option<SqlType>]) -> Result<Description> {
+        let describing = AssertUnwindSafe(self.warehouse.describe(self.session()?, sql, types));
+        describing.catch_unwind().await.unwrap_or_else(|_| Err(Error::internal("the statement crashed")))
     }
 
     pub fn start(&mut self, sql: &str) -> Result<()> {

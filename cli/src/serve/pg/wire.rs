@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::rows::STALE;
 use super::{Failure, Outcome, violation};
 use crate::serve::listener::Stream;
 
@@ -261,7 +262,7 @@ fn fields(severity: &str, error: &Error) -> Vec<(u8, String)> {
     let mut fields = vec![(b'S', severity.to_owned()), (b'V', severity.to_owned()), (b'C', error.state.to_string())];
     fields.push((b'M', without_nul(&error.message)));
     // By this name of one of Postgres's routines, drivers know to prepare the statement again.
-    fields.extend((*error == super::rows::stale()).then(|| (b'R', "RevalidateCachedQuery".into())));
+    fields.extend(error.message.starts_with(STALE).then(|| (b'R', "RevalidateCachedQuery".into())));
     fields
 }
 
