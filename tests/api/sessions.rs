@@ -271,3 +271,17 @@ async fn a_transaction_that_outlasts_the_kept_history_fails_and_can_be_cancelled
         assert_eq!(rig.count().await, "12");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn settings_last_across_requests_and_a_timeout_ends_a_statement_wherever_it_runs() {
+    for handover in [unhurried().handover, Duration::ZERO] {
+        let rig = Rig::start_with(Handover::Runs, Settings { handover, ..unhurried() }, Options::default()).await;
+        let mut session = rig.client.conversation();
+        session.run("set timezone to 'Asia/Tokyo'; set fanout to 2").await;
+        let first = session.run("select min(to_timestamp(n - n))::date + 1, min(to_timestamp(n - n)) from t").await;
+        assert_eq!(*first.rows(), json!([["1970-01-02", "1970-01-01 09:00:00+09"]]));
+        session.run("set fanout to 1; set statement_timeout to 50").await;
+        let failed = session.fails("select count(*) from generate_series(1, 1000000000000) s(n) where n % 7 = 1").await;
+        assert_eq!(failed["error"]["sqlstate"], "57014");
+    }
+}

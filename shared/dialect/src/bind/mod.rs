@@ -32,6 +32,7 @@ mod values;
 pub(crate) mod version;
 pub(crate) mod view;
 mod window;
+mod zone_lists;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

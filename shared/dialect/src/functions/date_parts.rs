@@ -148,15 +148,15 @@ fn bind_field(mut call: Call, returns: SqlType) -> Result<Typed> {
     {
         call.args = vec![Typed::text(*part), offset_of(value.clone())?];
     }
-    let from = if call.type_of(1) == Interval { Interval } else { moment(&call, 1) };
-    let mut call = with_part(call, &[from], any_part)?;
-    if name.as_deref() != Some("epoch") {
+    let own = call.type_of(1);
+    if name.as_deref() != Some("epoch") && call.args.len() == 2 {
         call.args[1] = call.args[1].clone().local()?;
-        if call.args[0].constant().is_none() && call.type_of(1) != from {
-            return Err(Error::unsupported(format!("{} of a {from} with a part that is not a constant", call.name)));
+        if call.args[0].constant().is_none() && call.type_of(1) != own {
+            return Err(Error::unsupported(format!("{} of a {own} with a part that is not a constant", call.name)));
         }
     }
-    call.returns(returns)
+    let from = if call.type_of(1) == Interval { Interval } else { moment(&call, 1) };
+    with_part(call, &[from], any_part)?.returns(returns)
 }
 
 /// How far ahead of UTC the clocks are, as an interval.

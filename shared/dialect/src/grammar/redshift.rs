@@ -209,6 +209,10 @@ impl Dialect for Redshift {
         true
     }
 
+    fn supports_interval_options(&self) -> bool {
+        true
+    }
+
     fn supports_left_associative_joins_without_parens(&self) -> bool {
         false
     }

@@ -42,7 +42,7 @@ impl Typed {
     pub(crate) fn cast(self, target: SqlType, or_null: bool) -> Result<Self> {
         let from = self.sql_type;
         let explicit_only = match (from, target) {
-            (Timestamp | TimestampTz, Time | TimeTz) => true,
+            (Interval, Time) | (Time, Interval) => true,
             (Varbyte(_), other) | (other, Varbyte(_)) => other.is_text() || other.is_integer(),
             (_, Boolean) => from.is_number(),
             (Boolean, _) => target.digits().is_some(),
@@ -75,6 +75,7 @@ impl Typed {
             (_, Varbyte(_)) => self.is_untyped() || matches!(self.sql_type, Varbyte(_)),
             (Varbyte(_), _) => false,
             (from, to) if from == to || from.is_text() || to.is_text() => true,
+            (Timestamp | TimestampTz, Time | TimeTz) => true,
             (Boolean, other) | (other, Boolean) => other.is_integer(),
             (from, to) => [Family::is_number, Family::is_instant, Family::is_time].iter().any(|is| is(from) && is(to)),
         }

@@ -98,6 +98,15 @@ fn operand(value: Typed, op: Arithmetic, other: &Typed) -> Result<Typed> {
     let known = if other.is_untyped() && op != Add { Integer } else { other.sql_type };
     let value = value.beside(known)?;
     match known {
+        // Beside a number, `+` might also join texts, and beside a decimal the scale would be a guess.
+        _ if value.sql_type.is_text() && !value.is_untyped() => match (op, known) {
+            (Add | Subtract, Interval) => value.coerce(Timestamp),
+            (Subtract, _) if known.is_instant() => value.coerce(known),
+            (Add, _) => Ok(value),
+            _ if known.is_integer() => value.coerce(BigInt),
+            _ if known.is_float() => value.coerce(Double),
+            _ => Ok(value),
+        },
         _ if !value.is_untyped() || known.is_text() => Ok(value),
         Interval if matches!(op, Multiply | Divide) => value.coerce(Double),
         // After a minus, a literal may be either a moment or a length of time.

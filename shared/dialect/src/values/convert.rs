@@ -75,6 +75,14 @@ pub(crate) fn convert(array: &ArrayRef, target: SqlType, cast: Cast, style: &Sty
             let micros = reader::<Time64MicrosecondType, i64>(source);
             conversion.each::<Time64MicrosecondType>(|row| Ok(micros(row).rem_euclid(DAY)))
         }
+        DataType::Time64(_) if target == SqlType::Interval => {
+            let micros = reader::<Time64MicrosecondType, i128>(source);
+            conversion.each::<IntervalMonthDayNanoType>(|row| interval::new(0, 0, micros(row)).ok_or(Fault::OutOfRange))
+        }
+        DataType::Interval(_) if target == SqlType::Time => {
+            let value = reader::<IntervalMonthDayNanoType, IntervalMonthDayNano>(source);
+            conversion.each::<Time64MicrosecondType>(|row| Ok((value(row).nanoseconds / 1000).rem_euclid(DAY)))
+        }
         DataType::Interval(_) if target == SqlType::Interval => Ok(source.clone()),
         other => Err(mismatch(other, target)),
     }

@@ -85,6 +85,9 @@ impl<'a> Fields<'a> {
                     if fields.time.is_none() && (rest[digits..].starts_with(':') || compact) {
                         fields.time = Some(parse_clock(&rest[..clock])?);
                         clock
+                    } else if digits == 14 && fields.count == 0 {
+                        (fields.numbers[0], fields.count) = (&rest[..8], 1);
+                        8
                     } else {
                         *fields.numbers.get_mut(fields.count).ok_or(Malformed)? = &rest[..digits];
                         fields.count += 1;
@@ -103,7 +106,7 @@ impl<'a> Fields<'a> {
                     let whole = run(|byte| byte.is_ascii_graphic());
                     // Such as `Europe/Rome` or `UTC+2`. A month's name or AM may have the same marks after it.
                     let is_zone = whole > letters
-                        && letters > 2
+                        && (letters > 2 || rest[letters..].starts_with('/'))
                         && fields.zone.is_none()
                         && (fields.time.is_some() || fields.has_date());
                     match is_zone.then(|| Zone::parse(&rest[..whole])).flatten() {

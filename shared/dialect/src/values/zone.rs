@@ -171,12 +171,12 @@ impl Zone {
         let (clock, summer) = rest.split_at(rest.find(char::is_alphabetic).unwrap_or(rest.len()));
         let digits = clock.strip_prefix(['+', '-']).unwrap_or(clock).trim_ascii();
         let fields = match digits.len() {
-            4 if digits.is_ascii() && !digits.contains(':') => vec![&digits[..2], &digits[2..]],
+            4 if standard.is_empty() && digits.is_ascii() && !digits.contains(':') => vec![&digits[..2], &digits[2..]],
             _ => digits.split(':').collect(),
         };
         let mut west = 0;
         for (place, field) in fields.into_iter().enumerate() {
-            let count = field.parse::<u8>().ok().filter(|count| place == 0 || *count < 60)?;
+            let count = field.parse::<u8>().ok().filter(|_| field.len() < 4).filter(|count| place == 0 || *count < 60)?;
             west += i64::from(count) * [HOUR, MINUTE, SECOND].get(place)?;
         }
         let offset = (west <= MAX_OFFSET).then_some(if clock.starts_with('-') { west } else { -west })?;

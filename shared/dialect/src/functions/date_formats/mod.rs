@@ -1,4 +1,4 @@
-//! TO_CHAR, TO_DATE and TO_TIMESTAMP. `docs/date-formats.md` lists the patterns.
+//! TO_CHAR, TO_DATE and TO_TIMESTAMP. `docs/dates.md` lists the patterns.
 
 mod pattern;
 mod read;
@@ -26,11 +26,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(&["to_char"], bind_to_char, to_char).doc(
         "TO_CHAR(value, format)",
         "A number as text in a [numeric format](text.md#numeric-formats); a date, time, timestamp or interval in a \
-         [date format](date-formats.md).",
+         [date format](dates.md#formats).",
     ),
     Function::new(&["to_date"], |call| reading(call)?.returns(Date), to_date).doc(
         "TO_DATE(text, format [, is_strict])",
-        "Reads a date in a [format](date-formats.md). Unless `is_strict`, June 31 is July 1.",
+        "Reads a date in a [format](dates.md#formats). Unless `is_strict`, June 31 is July 1.",
     ),
     Function::new(&["to_timestamp"], bind_to_timestamp, to_timestamp).doc(
         "TO_TIMESTAMP(text, format [, is_strict])\nTO_TIMESTAMP(seconds)",
@@ -42,12 +42,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
 const MOST_GROWTH: u32 = 8;
 
 fn bind_to_char(mut call: Call) -> Result<Typed> {
-    // A quoted literal counts as the number that it spells, unless the format has no place for a digit.
+    // Text counts as a number if the format has a place for a digit, and none for a year or an hour.
     if let [value, format] = call.args.as_mut_slice()
-        && value.is_untyped()
-        && format.constant_text().is_some_and(|format| format.contains(['0', '9']))
+        && value.sql_type.is_text()
+        && format.constant_text().is_some_and(|format| format.contains(['0', '9']) && !["YY", "HH"].iter().any(|it| format.to_uppercase().contains(it)))
     {
-        *value = value.clone().beside(Integer).unwrap_or_else(|_| value.clone());
+        *value = if value.is_untyped() { value.clone().beside(Integer) } else { value.clone().coerce(Decimal { precision: 38, scale: 18 }) }?;
     }
     if call.type_of(0).is_number() {
         return super::number_formats::to_char(call);
