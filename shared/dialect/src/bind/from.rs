@@ -18,6 +18,7 @@ use super::cost::Spent;
 use super::grouping::forbid_aggregates;
 use super::lateral::{has_lateral, is_lateral};
 use super::scope::{Field, Scope};
+use super::zone_lists::ZONE_LISTS;
 use super::{Binder, Named, Relation, Rows, refuse, subquery};
 use crate::error::{excerpt, syntax};
 use crate::functions::keys::OPAQUE;
@@ -181,6 +182,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn table_function(&mut self, name: &TableName, written: &[FunctionArg], label: &str) -> Result<Rows> {
+        if ZONE_LISTS.contains(&name.name.as_str()) && written.is_empty() {
+            return self.zone_list(&name.name, false);
+        }
         refuse(&[(name.name != SERIES, &format!("the table function {name}"))])?;
         let args = written.iter().map(|arg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => self.expr(arg, &Scope::default()),

@@ -20,13 +20,21 @@ impl Binder<'_> {
         };
         let rows = if list == ZONE_LISTS[0] {
             let named = |(name, zone): (&str, Zone)| {
-                [vec![Typed::text(name)], row(zone.abbreviation_at(now), zone.offset_at(now), zone.is_summer_at(now))].concat()
+                [vec![Typed::text(name)], row(zone.abbreviation_at(now), zone.offset_at(now), zone.is_summer_at(now))]
+                    .concat()
             };
             TZ_VARIANTS.iter().map(|zone| (zone.name(), Zone::Named(*zone))).map(named).collect_vec()
         } else {
-            Zone::abbreviations().sorted().map(|(name, offset, is_summer)| row(name.into(), offset, is_summer)).collect()
+            Zone::abbreviations()
+                .sorted()
+                .map(|(name, offset, is_summer)| row(name.into(), offset, is_summer))
+                .collect()
         };
-        let names = if records { &[list][..] } else { &["name", "abbrev", "utc_offset", "is_dst"][usize::from(list != ZONE_LISTS[0])..] };
+        let names = if records {
+            &[list][..]
+        } else {
+            &["name", "abbrev", "utc_offset", "is_dst"][usize::from(list != ZONE_LISTS[0])..]
+        };
         let mut columns = vec![Vec::new(); names.len()];
         for row in rows {
             let cells = if records { vec![record(row)?] } else { row };
@@ -41,7 +49,8 @@ impl Binder<'_> {
 }
 
 fn record(cells: Vec<Typed>) -> Result<Typed> {
-    let text = |cell: Typed| if cell.sql_type == SqlType::Boolean { cell.coerce(SqlType::Char(1)) } else { cell.into_text() };
+    let text =
+        |cell: Typed| if cell.sql_type == SqlType::Boolean { cell.coerce(SqlType::Char(1)) } else { cell.into_text() };
     let cells: Vec<Typed> = cells.into_iter().map(text).try_collect()?;
     Ok(Typed::text(format!("({})", cells.iter().filter_map(Typed::constant_text).join(","))))
 }

@@ -29,7 +29,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 fn truncate(call: Call) -> Result<Typed> {
     let spells_date = |value: &Typed| value.is_untyped() && value.clone().coerce(Double).is_err();
-    if call.type_of(0).is_instant() || call.args.first().is_some_and(spells_date) { call.exactly().and_then(|[value]| value.coerce(Date)) } else { to_places(call) }
+    if call.type_of(0).is_instant() || call.args.first().is_some_and(spells_date) {
+        call.exactly().and_then(|[value]| value.coerce(Date))
+    } else {
+        to_places(call)
+    }
 }
 
 fn to_whole(call: Call) -> Result<Typed> {

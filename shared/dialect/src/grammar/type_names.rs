@@ -66,7 +66,9 @@ fn resolve(name: &DataType, unsized_varchar: u32) -> Result<SqlType> {
         "timestamptz" | "timestamp with time zone" => SqlType::TimestampTz,
         "hllsketch" => SqlType::HllSketch,
         "interval" => SqlType::Interval,
-        other if other.starts_with("interval ") => return Err(Error::unsupported(format!("type {}", other.to_uppercase()))),
+        other if other.starts_with("interval ") => {
+            return Err(Error::unsupported(format!("type {}", other.to_uppercase())));
+        }
         "super" | "geometry" | "geography" => {
             return Err(Error::unsupported(format!("type {}", words.to_uppercase())));
         }

@@ -176,7 +176,8 @@ impl Zone {
         };
         let mut west = 0;
         for (place, field) in fields.into_iter().enumerate() {
-            let count = field.parse::<u8>().ok().filter(|_| field.len() < 4).filter(|count| place == 0 || *count < 60)?;
+            let count =
+                field.parse::<u8>().ok().filter(|_| field.len() < 4).filter(|count| place == 0 || *count < 60)?;
             west += i64::from(count) * [HOUR, MINUTE, SECOND].get(place)?;
         }
         let offset = (west <= MAX_OFFSET).then_some(if clock.starts_with('-') { west } else { -west })?;

@@ -45,9 +45,15 @@ fn bind_to_char(mut call: Call) -> Result<Typed> {
     // Text counts as a number if the format has a place for a digit, and none for a year or an hour.
     if let [value, format] = call.args.as_mut_slice()
         && value.sql_type.is_text()
-        && format.constant_text().is_some_and(|format| format.contains(['0', '9']) && !["YY", "HH"].iter().any(|it| format.to_uppercase().contains(it)))
+        && format.constant_text().is_some_and(|format| {
+            format.contains(['0', '9']) && !["YY", "HH"].iter().any(|it| format.to_uppercase().contains(it))
+        })
     {
-        *value = if value.is_untyped() { value.clone().beside(Integer) } else { value.clone().coerce(Decimal { precision: 38, scale: 18 }) }?;
+        *value = if value.is_untyped() {
+            value.clone().beside(Integer)
+        } else {
+            value.clone().coerce(Decimal { precision: 38, scale: 18 })
+        }?;
     }
     if call.type_of(0).is_number() {
         return super::number_formats::to_char(call);
