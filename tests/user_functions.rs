@@ -28,7 +28,7 @@ fn a_race_leaves_no_view_without_its_function_and_no_function_without_its_schema
             db.other().run(quick);
             assert_eq!(db.error("commit").state, SqlState::SERIALIZATION_FAILURE, "{slow} against {quick}");
             let warehouse = db.warehouse.clone();
-            assert!(block_on(async move { warehouse.check().await }).unwrap().problems.is_empty());
+            assert!(block_on(async move { warehouse.check(&Default::default()).await }).unwrap().problems.is_empty());
         }
     }
 }

@@ -11,6 +11,7 @@ use super::from::{SERIES, join};
 use super::grouping::{Grouping, forbid_aggregates, forbid_windows, has_aggregate};
 use super::labels::{label, unbracketed};
 use super::scope::{Field, Scope, ambiguous};
+use super::zone_lists::ZONE_LISTS;
 use super::{Binder, Rows, refuse, subquery};
 use crate::aggregates::Order;
 use crate::error::{excerpt, syntax};
@@ -141,14 +142,20 @@ impl Binder<'_> {
 
     /// Repeats each row for the values of a series that the select list calls, and gives that call's column.
     fn series(&mut self, input: Rows, items: &Vec<SelectItem>) -> Result<(Rows, Vec<(ast::Expr, Typed)>)> {
-        let is_series = |node: &ast::Expr| matches!(node, ast::Expr::Function(call) if parts(&call.name).last().is_some_and(|name| name == SERIES));
+        let called =
+            |node: &ast::Expr| if let ast::Expr::Function(call) = node { parts(&call.name).pop() } else { None };
+        let is_series =
+            |node: &ast::Expr| called(node).is_some_and(|name| name == SERIES || ZONE_LISTS.contains(&name.as_str()));
         let mut calls = own_nodes(items, is_series);
         refuse(&[(!calls.iter().all_equal(), "more than one generate_series in a select list")])?;
         let Some(ast::Expr::Function(ast::Function { args: ast::FunctionArguments::List(list), .. })) = calls.first()
         else {
             return Ok((input, Vec::new()));
         };
-        let series = self.table_function(&TableName::bare(SERIES.into()), &list.args, SERIES)?;
+        let series = match called(&calls[0]).unwrap_or_default() {
+            name if name != SERIES && list.args.is_empty() => self.zone_list(&name, true)?,
+            name => self.table_function(&TableName::bare(name), &list.args, SERIES)?,
+        };
         let rows = input.then(|input| join(input, series.plan, JoinType::Inner, Vec::new(), None))?;
         Ok((rows, vec![(calls.swap_remove(0), series.fields[0].value.clone())]))
     }
