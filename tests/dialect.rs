@@ -30,6 +30,14 @@ fn results_have_redshifts_names_and_types() {
         ("max(c)", "max character(4)"),
         ("count(*)", "count bigint"),
         ("rank() over (order by s)", "rank bigint"),
+        ("median(s)", "median numeric(6,1)"),
+        ("ntile(2) over ()", "ntile bigint"),
+        ("hll_create_sketch(v)", "hll_create_sketch hllsketch"),
+        ("soundex(v)", "soundex character varying(4)"),
+        ("murmur3_32_hash(v)", "murmur3_32_hash integer"),
+        ("to_number(v, '999D99')", "to_number numeric(5,2)"),
+        ("text_to_numeric_alt(v)", "text_to_numeric_alt numeric(38,0)"),
+        ("collate(c, 'ci')", "collate character(4)"),
         ("nvl(d, b)", "coalesce numeric(21,2)"),
         ("case when true then c else v end", "v character varying(7)"),
         ("case when true then 1 end", "case integer"),
@@ -55,6 +63,26 @@ fn a_table_made_from_a_query_keeps_lengths_and_char_prints_padded() {
     db.run("create table t as select 'a'::char(3) as c, 'b '::varchar(9) as v, 1.50 as d");
     assert_eq!(columns(&mut db, "select * from t"), ["c character(3)", "v character varying(9)", "d numeric(3,2)"]);
     assert_eq!(db.lines("select * from t"), ["a  |b |1.50"]);
+}
+
+#[test]
+fn a_collation_is_shown_in_the_definition_and_outlasts_the_process() {
+    let mut db = Db::new();
+    db.run("create table t (v varchar(3) collate ci); insert into t values ('Ab')");
+    let mut db = db.other();
+    assert!(db.lines("show table t")[0].contains("v character varying(3) COLLATE case_insensitive\n"));
+    assert_eq!(db.lines("select v from t where v = 'aB'"), ["Ab"]);
+}
+
+#[test]
+fn sketches_are_loaded_from_the_text_that_they_print() {
+    let mut db = Db::new();
+    let sketches = "select hll_create_sketch(n) as s from generate_series(1, 9000) n group by n > 5";
+    let file = db.scratch().join("sketches.txt");
+    std::fs::write(&file, db.lines(sketches).join("\n")).unwrap();
+    db.run(&format!("create table t (s hllsketch); copy t from '{}'", file.display()));
+    let combined = db.lines(&format!("select hll_combine(s) from ({sketches})"));
+    assert_eq!(db.lines("select hll_combine(s) from t"), combined);
 }
 
 #[test]

@@ -8,8 +8,8 @@ use chrono::{DateTime, Utc};
 use datafusion::execution::SessionState;
 use mayfly_catalog::{Error, Result, SqlState};
 
-use crate::Style;
 use crate::error::excerpt;
+use crate::{Seed, Style};
 
 /// An extension of DataFusion's session. The default is for learning the types of a view or a DEFAULT, which must not
 /// depend on who asks.
@@ -18,6 +18,8 @@ pub struct Environment {
     pub statement_start: DateTime<Utc>,
     /// The time zone, and how dates and floats are written.
     pub style: Style,
+    /// Where RANDOM takes its numbers from, after `SET seed`.
+    pub seed: Option<Seed>,
     /// Each setting as SHOW gives it, and each variable. A variable that was reset is NULL.
     pub settings: BTreeMap<String, Option<String>>,
     /// What SHOW would give after SET of this name to this value.
@@ -54,6 +56,7 @@ impl Default for Environment {
             transaction_start: now,
             statement_start: now,
             style: Style::PLAIN,
+            seed: None,
             settings: BTreeMap::new(),
             try_setting: |_, _| Err(Error::unsupported("SET_CONFIG in a view or a DEFAULT")),
             assignments: Mutex::default(),

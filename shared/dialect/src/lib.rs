@@ -46,6 +46,7 @@ pub use environment::Signal;
 pub use environment::{Assignment, Environment, no_such_setting};
 pub use error::{IntoDataFusion, IntoSql};
 pub use functions::Arithmetic;
+pub use functions::Seed;
 pub use functions::keys::trimmed_operand;
 pub use grammar::CopyOut;
 pub use grammar::alter_table::{Alter, Alteration, Change, ColumnChange};

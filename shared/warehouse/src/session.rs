@@ -19,6 +19,7 @@ pub struct Session {
     pub(crate) error_on_nondeterministic_update: bool,
     pub(crate) fused_scan: bool,
     pub(crate) result_cache: bool,
+    pub(crate) seed: Option<mayfly_dialect::Seed>,
     /// The schemas in which a table's bare name is looked up.
     pub(crate) search_path: Vec<String>,
     /// The other settings that have been given a value, as SHOW gives it.
@@ -68,6 +69,7 @@ impl Default for Session {
             error_on_nondeterministic_update: false,
             fused_scan: true,
             result_cache: true,
+            seed: None,
             search_path: vec!["$user".into(), "public".into()],
             settings: BTreeMap::new(),
             variables: BTreeMap::new(),

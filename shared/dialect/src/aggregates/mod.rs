@@ -3,6 +3,7 @@
 mod accumulators;
 mod collected;
 mod custom;
+mod lengths;
 mod listagg;
 mod moments;
 mod percentile;
@@ -36,8 +37,10 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         "COUNT(*)\nCOUNT(value)\nAPPROXIMATE COUNT(DISTINCT value)",
         "The number of rows, or of values that are not NULL. `APPROXIMATE` gives the exact number too.",
     ),
-    Function::new(&["sum"], |call| total(call, Aggregate::Sum))
-        .doc("SUM(number)", "The total: a `BIGINT` of integers, and a decimal of 38 digits of decimals."),
+    Function::new(&["sum"], |call| total(call, Aggregate::Sum)).doc(
+        "SUM(number)",
+        "The total of numbers or intervals: a `BIGINT` of integers, and a decimal of 38 digits of decimals.",
+    ),
     Function::new(&["avg"], |call| total(call, Aggregate::Avg))
         .doc("AVG(number)", "The mean, in the type of `SUM`. That of integers or decimals is truncated."),
     Function::new(&["min"], |call| extreme(call, Aggregate::FloatMin, min_udaf()))
@@ -262,11 +265,16 @@ fn count(mut call: Call) -> Result<Typed> {
 }
 
 fn total(mut call: Call, aggregate: Aggregate) -> Result<Typed> {
-    let value =
-        call.argument(|sql_type| if sql_type.is_float() { Some(Double) } else { sql_type.digits().map(|_| sql_type) })?;
+    let value = call.argument(|sql_type| match sql_type {
+        Real => Some(Double),
+        _ => (sql_type.is_number() || sql_type == Interval).then_some(sql_type),
+    })?;
+    if call.distinct && value.sql_type == Interval {
+        return Err(Error::unsupported(format!("{} of DISTINCT intervals", call.name)));
+    }
     let returns = match value.sql_type {
         Decimal { scale, .. } => Decimal { precision: MAX_PRECISION, scale },
-        Double => Double,
+        own @ (Double | Interval) => own,
         _ => BigInt,
     };
     Ok(Typed::new(call.finish(aggregate.udf(), vec![value.expr])?, returns))

@@ -17,6 +17,7 @@ use crate::values::number::{fits, one_nan};
 /// | `Sum`, `Avg` | an integer | `Int64` | `low: Decimal128(38, 0)`, `carries: Int64`, `count: Int64` |
 /// | `Sum`, `Avg` | `Decimal128(p, s)` | `Decimal128(38, s)` | the same |
 /// | `Sum`, `Avg` | `Float64` | `Float64` | `sum: Float64`, `count: Int64` |
+/// | `Sum`, `Avg` | an interval | an interval | the months, days, microseconds and count, all `Decimal128` |
 /// | `FloatMin`, `FloatMax` | `Float64` | `Float64` | `value: Float64`, `count: Int64` |
 /// | The variances and deviations | `Float64` | `Float64` | the count, mean and spread, all `Float64` |
 ///

@@ -1,7 +1,6 @@
 //! Mathematical functions and bit operations.
 
 use std::f64::consts::PI;
-use std::hash::{BuildHasher, RandomState};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::*;
@@ -52,9 +51,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(&["radians"], doubles::<1>, |args| real(args, "radians", f64::to_radians))
         .doc("RADIANS(x)", "Degrees as radians."),
     Function::rewrite(&["pi"], |call| call.exactly().map(|[]| Typed::literal(PI, Double))).doc("PI()", "π."),
-    Function::rewrite(&["random"], |call| call.exactly().map(|[]| RANDOM.apply([], Double)))
-        .doc("RANDOM()", "A new number for each row, at least 0 and below 1."),
-    Function::hidden(RANDOM),
     Function::hidden(NEGATE),
     Function::hidden(BIT_AND),
     Function::hidden(BIT_OR),
@@ -71,13 +67,6 @@ pub(crate) const SHIFT_LEFT: Kernel =
     Kernel::new("shift_left", |args| bits(args, |a, b, width| a << (b & (width - 1))));
 pub(crate) const SHIFT_RIGHT: Kernel =
     Kernel::new("shift_right", |args| bits(args, |a, b, width| a >> (b & (width - 1))));
-
-/// Every `RandomState` has new keys, so its hashes of the row numbers are new random bits.
-const RANDOM: Kernel = Kernel::new("random", |args| {
-    let state = RandomState::new();
-    args.map::<Float64Type>(|row| Ok((state.hash_one(row) >> 11) as f64 / (1u64 << 53) as f64))
-})
-.volatile();
 
 pub(crate) fn bitwise(left: Typed, kernel: Kernel, symbol: impl std::fmt::Display, right: Typed) -> Result<Typed> {
     let type_of = |value: &Typed| if value.is_untyped() { Integer } else { value.sql_type };

@@ -21,6 +21,7 @@ pub(crate) mod math;
 mod number_formats;
 pub(crate) mod patterns;
 mod posix;
+mod random;
 pub(crate) mod ranked;
 mod regexps;
 mod rounding;
@@ -40,6 +41,7 @@ pub use arithmetic::Arithmetic;
 pub(crate) use arithmetic::overflow;
 pub(crate) use choices::{ONLY_ROW, REQUIRED, ROW_COUNT, coalesce, null_if};
 use kernel::{Kernel, Run};
+pub use random::Seed;
 
 use crate::Environment;
 use crate::reference::{Entry, Section};
@@ -57,6 +59,7 @@ const FAMILIES: &[(Section, &[Function])] = &[
     (Section::Numbers, arithmetic::FUNCTIONS),
     (Section::Numbers, rounding::FUNCTIONS),
     (Section::Numbers, math::FUNCTIONS),
+    (Section::Numbers, random::FUNCTIONS),
     (Section::Text, strings::FUNCTIONS),
     (Section::Text, spelling::FUNCTIONS),
     (Section::Text, collations::FUNCTIONS),

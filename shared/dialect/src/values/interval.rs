@@ -7,7 +7,7 @@ use super::calendar::{DAY, HOUR, Length, MINUTE, Part, SECOND};
 use super::number::parse_decimal;
 
 /// Where a month must be turned into days.
-const MONTH_DAYS: i128 = 30;
+pub(crate) const MONTH_DAYS: i128 = 30;
 /// Quantities are read to nine places.
 const ONE: i128 = 1_000_000_000;
 

@@ -189,15 +189,13 @@ impl NumberFormat {
                     }
                     is_negative |= matches!(self.sign, Sign::Either(_)) && rest.next_if_eq(&'-').is_some();
                 }
-                Piece::Comma => drop(rest.next_if_eq(&',')),
-                Piece::Currency => drop(rest.next_if(is_mark)),
+                Piece::Comma => _ = rest.next_if_eq(&','),
+                Piece::Currency => _ = rest.next_if(is_mark),
                 Piece::Signs(..) => {
                     is_negative |= rest.next_if(|next| is_mark(next) || "+-".contains(*next)) == Some('-')
                 }
-                Piece::Ordinal(_) | Piece::Roman(_) => (0..2).for_each(|_| drop(rest.next_if(is_mark))),
-                Piece::Literal(_) => {
-                    drop(rest.next_if(is_mark).or_else(|| rest.next_if(|next| Piece::Literal(*next) == *piece)))
-                }
+                Piece::Ordinal(_) | Piece::Roman(_) => _ = [rest.next_if(is_mark), rest.next_if(is_mark)],
+                Piece::Literal(own) => _ = rest.next_if(|next| is_mark(next) || next == own),
             }
         }
         if is_negative { format!("-{digits}") } else { digits }

@@ -1,6 +1,6 @@
 //! Every setting. `docs/settings.md` describes them.
 
-use mayfly_dialect::{DateStyle, Zone};
+use mayfly_dialect::{DateStyle, Seed, Zone};
 use mayfly_stages::MAX_TASKS_PER_STAGE;
 
 use super::values::Values::{Choice, Field, Integer, Only, Parsed, Switch, Text};
@@ -19,6 +19,7 @@ const fn setting(name: &'static str, default: &'static str, values: Values) -> S
 const LEVELS: &[&str] =
     &["debug5", "debug4", "debug3", "debug2", "debug1", "debug", "log", "info", "notice", "warning", "error"];
 const ISOLATION: Values = Only(&["serializable", "repeatable read", "read committed", "read uncommitted"]);
+const NO_SEED: &str = "unavailable";
 const TRUE: Values = Only(&["on", "true", "yes", "1"]);
 const FALSE: Values = Only(&["off", "false", "no", "0"]);
 const FIXED: Values = Only(&[]);
@@ -100,10 +101,14 @@ pub(super) const SETTINGS: &[Setting] = &[
             Ok(())
         },
     }),
-    setting("seed", "unavailable", Parsed(|value, _| {
-        let seed = value.trim().parse::<f64>().ok().filter(|seed| (-1.0..=1.0).contains(seed));
-        Ok(seed.ok_or("a number from -1 to 1")?.to_string())
-    })),
+    setting("seed", NO_SEED, Field {
+        show: |session| session.seed.as_ref().map_or(NO_SEED.into(), |seed| seed.value.to_string()),
+        set: |session, value| {
+            let seed = value.trim().parse::<f64>().ok().filter(|seed| (-1.0..=1.0).contains(seed));
+            session.seed = (value != NO_SEED).then(|| seed.ok_or("a number from -1 to 1")).transpose()?.map(Seed::new);
+            Ok(())
+        },
+    }),
     setting("server_encoding", "UTF8", FIXED),
     setting("server_version", "8.0.2", FIXED),
     setting("session_authorization", "", Values::Shown(|session| session.user().to_owned())),

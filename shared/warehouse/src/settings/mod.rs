@@ -70,6 +70,7 @@ impl Session {
             transaction_start: self.block.as_ref().map_or(now, |block| block.began),
             statement_start: now,
             style: Style::of(&self.settings, now.timestamp_micros()),
+            seed: self.seed.clone(),
             settings: settings.chain(self.variables.clone()).collect(),
             try_setting: |name, value| {
                 let mut session = Self::default();
