@@ -3,14 +3,14 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type};
 use mayfly_catalog::SqlType::*;
-use mayfly_catalog::{Error, Result};
+use mayfly_catalog::{Error, Result, SqlState};
 use sha2::Digest;
 
 use super::farmhash::fingerprint64;
 use super::kernel::Args;
 use super::strings::{bytes_or_text, padded};
 use super::{Call, Function};
-use crate::rules::Typed;
+use crate::rules::{Origin, Typed};
 use crate::types::{Family, TEXT};
 use crate::values::calendar::DAY;
 
@@ -86,10 +86,15 @@ fn seeded(mut call: Call, seed: Typed) -> Result<Typed> {
 }
 
 fn bind_checksum(call: Call) -> Result<Typed> {
-    let Some((precision, scale)) = call.type_of(0).digits() else {
-        return Err(Error::unsupported("CHECKSUM of anything but integers and decimals, unlike FNV_HASH,"));
-    };
+    let is_null = call.args.first().is_some_and(|arg| arg.origin == Origin::Null);
+    let digits = if is_null { Integer } else { call.type_of(0) }.digits();
+    let (precision, scale) = digits.ok_or_else(|| unknown_checksum("anything but integers and decimals"))?;
     call.takes(&[Decimal { precision, scale }])?.returns(Integer)
+}
+
+fn unknown_checksum(what: &str) -> Error {
+    let message = format!("CHECKSUM of {what} is not supported, since Redshift's algorithm is not known; use FNV_HASH");
+    Error::new(SqlState::FEATURE_NOT_SUPPORTED, message)
 }
 
 fn digest<D: AsRef<[u8]>>(args: &Args, hash: impl Fn(&[u8]) -> D) -> Result<ArrayRef> {
@@ -159,9 +164,6 @@ fn signed(bytes: &[u8]) -> i128 {
 
 fn checksum(args: &Args) -> Result<ArrayRef> {
     let digits = args.values::<Decimal128Type>(0);
-    args.map::<Int32Type>(|row| {
-        let too_long =
-            |_| Error::unsupported("CHECKSUM of a number whose digits do not fit an integer, unlike FNV_HASH,");
-        digits(row).try_into().map_err(too_long)
-    })
+    let too_long = |_| unknown_checksum("a number whose digits do not fit an integer");
+    args.map::<Int32Type>(|row| digits(row).try_into().map_err(too_long))
 }

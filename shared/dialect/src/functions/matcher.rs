@@ -86,13 +86,16 @@ impl Matcher {
 
     /// The matches that do not overlap, from the left. An empty one may directly follow another that is not.
     pub(super) fn matches(&self, text: &str, with_groups: bool) -> impl Iterator<Item = Result<Found>> {
-        let mut next = Some(0);
+        let (mut next, mut last) = (Some(0), None);
         std::iter::from_fn(move || {
-            let found = self.find(text, next.take()?, with_groups).transpose()?;
-            next = found.as_ref().ok().and_then(|Found { whole, .. }| match whole.is_empty() {
-                true => text[whole.end..].chars().next().map(|skipped| whole.end + skipped.len_utf8()),
-                false => Some(whole.end),
-            });
+            let from = next.take()?;
+            let mut found = self.find(text, from, with_groups).transpose()?;
+            if found.as_ref().is_ok_and(|found| Some(&found.whole) == last.as_ref()) {
+                let skipped = text[from..].chars().next()?;
+                found = self.find(text, from + skipped.len_utf8(), with_groups).transpose()?;
+            }
+            last = found.as_ref().ok().map(|found| found.whole.clone());
+            next = last.as_ref().map(|whole| whole.end);
             Some(found)
         })
     }

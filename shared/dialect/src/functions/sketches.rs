@@ -31,8 +31,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 pub(crate) const CARDINALITY: Kernel = Kernel::new("hll_cardinality", |args| {
-    let text = args.text(0);
-    args.map::<Int64Type>(|row| Ok(read(text(row))?.cardinality()))
+    // Over a window, all rows of a partition share one sketch.
+    let (text, mut last) = (args.text(0), ("", 0));
+    args.map::<Int64Type>(|row| {
+        if !std::ptr::eq(last.0, text(row)) {
+            last = (text(row), read(text(row))?.cardinality());
+        }
+        Ok(last.1)
+    })
 });
 
 pub(crate) const COUPON: Kernel = Kernel::new("hll_coupon", |args| {

@@ -82,7 +82,9 @@ impl Sketch {
                 }
             }
             (None | Some(1), REGISTER_BITS, None, Some(digits)) if digits.len() == REGISTERS => {
-                let count = |digit| STANDARD.as_str().bytes().position(|known| known == digit).map(|count| count as u8);
+                let mut counts = [None; 256];
+                STANDARD.as_str().bytes().zip(0..).for_each(|(digit, count)| counts[usize::from(digit)] = Some(count));
+                let count = |digit: u8| counts[usize::from(digit)];
                 sketch.registers = digits.bytes().map(count).collect::<Option<_>>().ok_or(Fault::Malformed)?;
             }
             _ => return Err(Fault::Malformed),
