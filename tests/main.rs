@@ -36,6 +36,7 @@ mod serve;
 mod settings;
 mod slt;
 mod storage;
+mod supers;
 mod tables;
 mod tpch;
 mod tpch_data;

@@ -86,6 +86,7 @@ impl Attempts<'_> {
         // Only now is it known which tables a restore changes.
         head.check_locks(self.changes, crate::changes::tables_in(&writes), now)?;
         head.free_locks(self.changes.holder(), now);
+        head.require_features_of(&writes);
 
         let previous = head.state.moment;
         let time = now.max(previous.time + chrono::Duration::microseconds(1));

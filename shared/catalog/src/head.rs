@@ -8,12 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::{seal, unseal};
 use crate::directory::Updates;
-use crate::entry::{Entry, Link, Writes};
+use crate::entry::{Entry, Link, Value, Writes};
 use crate::lock::Lock;
 use crate::log::SegmentLink;
-use crate::{Error, Result, SqlState, TableId, decode, encode};
+use crate::{Error, Result, SqlState, SqlType, TableId, decode, encode};
 
 const FORMAT_VERSION: u32 = 1;
+/// Columns of type SUPER, and their Variant groups in data files.
+const SUPER: &str = "super";
+const KNOWN_READER_FEATURES: &[&str] = &[SUPER];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Head {
@@ -26,6 +29,9 @@ pub(crate) struct Head {
     pub locks: BTreeMap<TableId, Lock>,
     /// Features that a release must know to write, though it can read without them.
     pub writer_features: Vec<String>,
+    /// Those that it must know to read. They are stored in the envelope, and stay for good, since history keeps their use.
+    #[serde(skip)]
+    pub reader_features: Vec<String>,
 }
 
 /// The catalog as of one commit.
@@ -88,7 +94,8 @@ struct Envelope {
 
 impl Head {
     pub fn to_bytes(&self) -> Result<Bytes> {
-        Envelope { format_version: FORMAT_VERSION, reader_features: Vec::new(), body: encode(self)? }.to_bytes()
+        let reader_features = self.reader_features.clone();
+        Envelope { format_version: FORMAT_VERSION, reader_features, body: encode(self)? }.to_bytes()
     }
 
     /// `name` is the object's, for messages.
@@ -97,10 +104,23 @@ impl Head {
         if envelope.format_version > FORMAT_VERSION {
             return Err(too_new(format!("has format version {}", envelope.format_version)));
         }
-        if !envelope.reader_features.is_empty() {
-            return Err(too_new(format!("needs {} to be read", envelope.reader_features.join(", "))));
+        let mut unknown = envelope.reader_features.clone();
+        unknown.retain(|feature| !KNOWN_READER_FEATURES.contains(&feature.as_str()));
+        if !unknown.is_empty() {
+            return Err(too_new(format!("needs {} to be read", unknown.join(", "))));
         }
-        decode(&envelope.body)
+        Ok(Self { reader_features: envelope.reader_features, ..decode(&envelope.body)? })
+    }
+
+    /// Makes the releases that could not read these entries refuse the warehouse.
+    pub fn require_features_of(&mut self, writes: &Writes) {
+        let has_super = |value: &Value| match value {
+            Value::Object(object) => object.columns().iter().any(|column| column.sql_type == SqlType::Super),
+            _ => false,
+        };
+        if writes.values().flatten().any(has_super) && !self.reader_features.iter().any(|feature| feature == SUPER) {
+            self.reader_features.push(SUPER.to_owned());
+        }
     }
 
     pub fn check_writable(&self) -> Result<()> {

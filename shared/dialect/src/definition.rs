@@ -62,6 +62,14 @@ impl TableLayout {
             Some((SortStyle::Compound, key)) => SortKey::Compound(ids(key, definition, MAX_SORT_KEY_COLUMNS)?),
             Some((SortStyle::Interleaved, key)) => SortKey::Interleaved(ids(key, definition, MAX_INTERLEAVED_COLUMNS)?),
         };
+        let is_key =
+            |id| definition.distribution == Distribution::Key(id) || definition.sort_key.columns().contains(&id);
+        if let Some(column) = definition.columns.iter().find(|it| it.sql_type == SqlType::Super && is_key(it.id)) {
+            let name = &column.name;
+            return Err(invalid(format!(
+                "SUPER column \"{name}\" cannot be in a DISTKEY or SORTKEY; use a scalar column"
+            )));
+        }
         Ok(())
     }
 }

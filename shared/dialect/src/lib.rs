@@ -71,6 +71,7 @@ pub use session::{configure, session_builder};
 pub use types::{ResultColumn, arrow_type, size_of_rows, table_schema};
 pub use values::calendar;
 pub use values::convert::{BadValue, Cast, assign, assign_in};
+pub use values::document::variant;
 pub use values::number::shortest_bytes;
 pub use values::print::to_text;
 pub use values::style::{DateStyle, Style};

@@ -33,6 +33,10 @@ pub const MAX_INTERLEAVED_COLUMNS: usize = 8;
 pub const MAX_GROUPING_SETS: usize = 4096;
 /// The default of the setting `max_recursion_rows`.
 pub const DEFAULT_RECURSION_ROWS: u64 = 10_000_000;
+/// One SUPER value, as it is held in memory.
+pub const MAX_SUPER_BYTES: usize = 16 * 1024 * 1024;
+/// Arrays and objects inside one another. It bounds the stack of whatever walks a value.
+pub const MAX_SUPER_DEPTH: usize = 1000;
 
 pub fn too_complex(what: impl std::fmt::Display) -> Error {
     Error::new(SqlState::STATEMENT_TOO_COMPLEX, format!("the statement is too complex: {what}; split it into steps"))

@@ -51,6 +51,7 @@ impl OptimizerRule for ForgetDependencies {
             | LogicalPlan::Join(Join { schema, .. })
             | LogicalPlan::Projection(Projection { schema, .. })
             | LogicalPlan::SubqueryAlias(datafusion::logical_expr::SubqueryAlias { schema, .. })
+            | LogicalPlan::Unnest(datafusion::logical_expr::Unnest { schema, .. })
             | LogicalPlan::Window(Window { schema, .. })
                 if !schema.functional_dependencies().is_empty() =>
             {
@@ -91,6 +92,7 @@ impl OptimizerRule for PushFiltersToTotals {
                 Ok(Transformed::no(plan))
             }
             LogicalPlan::Extension(_) => Ok(Transformed::no(plan)),
+            LogicalPlan::Unnest(_) if is_random => Ok(Transformed::no(plan)),
             _ => self.0.rewrite(plan, config),
         }
     }

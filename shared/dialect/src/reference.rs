@@ -71,6 +71,12 @@ const CHOICES: &[(&str, &str)] = &[
     ("CASE value WHEN search THEN result ... [ELSE result] END", "The result after the first `search` that equals the value."),
 ];
 
+#[rustfmt::skip]
+const PATHS: &[(&str, &str)] = &[
+    ("super.name\nsuper['name']", "An attribute of an object, or NULL."),
+    ("super[index]", "An element of an array, counted from 0, or NULL."),
+];
+
 /// The text of docs/functions.md.
 pub fn page() -> String {
     let (mut contents, mut body) = (Vec::new(), String::new());
@@ -96,7 +102,12 @@ pub fn entries() -> impl Iterator<Item = Entry> {
 }
 
 fn listed() -> impl Iterator<Item = (Section, Entry)> {
-    let forms = [(Section::Operators, OPERATORS), (Section::Conditions, CONDITIONS), (Section::Choices, CHOICES)];
+    let forms = [
+        (Section::Operators, OPERATORS),
+        (Section::Conditions, CONDITIONS),
+        (Section::Choices, CHOICES),
+        (Section::Super, PATHS),
+    ];
     let forms = forms.into_iter().flat_map(|(section, forms)| {
         forms.iter().map(move |(usage, summary)| (section, Entry::new(&[], usage, summary)))
     });
@@ -143,7 +154,7 @@ impl Section {
             Self::Hashes => ("Hashes", ""),
             Self::Formats => ("Formats", ""),
             Self::Dates => ("Dates and times", ""),
-            Self::Super => ("SUPER and JSON", ""),
+            Self::Super => ("SUPER and JSON", "[SUPER](super.md) has the rules for casts, comparisons and arithmetic."),
             Self::Sketches => ("Sketches", "The aggregates `HLL_CREATE_SKETCH` and `HLL_COMBINE` make them."),
             Self::System => ("The system", ""),
             Self::Aggregates => (

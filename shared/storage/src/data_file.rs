@@ -48,6 +48,12 @@ impl OpenFile {
         OPEN.get_or_insert_async(&entry.key, async { Self::read(store, entry).await.map(Arc::new) }).await
     }
 
+    /// Where the file's column `column` starts among Parquet's leaves, of which a Variant before it takes two.
+    pub fn first_leaf(&self, column: usize) -> usize {
+        let schema = self.parquet.parquet_schema();
+        (column..schema.num_columns()).find(|leaf| schema.get_column_root_idx(*leaf) == column).unwrap_or(column)
+    }
+
     async fn read(store: &Store, entry: &Arc<DataFile>) -> Result<Self> {
         let mut footer = store.read(&entry.key, entry.tail).await?;
         let index = mayfly_catalog::decode(&footer.split_to(entry.index_bytes as usize))?;

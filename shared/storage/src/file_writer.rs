@@ -1,12 +1,14 @@
 //! Building data files in memory. Row groups are encoded apart from their file, so several cores can share one stream.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use bytes::Bytes;
-use mayfly_catalog::{DataFile, Error, FileColumn, Result, Span, SqlState, Stamp, Table, Zone};
+use mayfly_catalog::{
+    Bounds, Column, DataFile, Error, FileColumn, Result, Span, SqlState, SqlType, Stamp, Table, Zone,
+};
+use mayfly_dialect::{arrow_type, variant};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::errors::ParquetError;
@@ -28,7 +30,8 @@ pub(crate) struct Encoder {
 
 pub(crate) struct EncodedRowGroup {
     rows: u32,
-    columns: Vec<(ArrowColumnChunk, Zone, Tally)>,
+    /// A SUPER column has two chunks, which share a range in the index. Any other has one.
+    columns: Vec<(Vec<ArrowColumnChunk>, Zone, Tally)>,
 }
 
 pub(crate) struct FileWriter {
@@ -42,10 +45,6 @@ pub(crate) struct FileWriter {
 
 impl Encoder {
     pub fn new(table: Arc<Table>, stamp: Stamp) -> Result<Self> {
-        let field = |column: &mayfly_catalog::Column| {
-            Field::new(&column.name, mayfly_dialect::arrow_type(column.sql_type), !column.not_null)
-                .with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.to_string())]))
-        };
         let schema = Arc::new(Schema::new(table.definition.columns.iter().map(field).collect::<Vec<_>>()));
         let factory = |field: &FieldRef| Ok(parquet_writer(&Arc::new(Schema::new([field.clone()])))?.1);
         let factories = schema.fields().iter().map(factory).collect::<Result<_>>()?;
@@ -55,23 +54,31 @@ impl Encoder {
     /// The last check before rows are stored: each batch has the table's types, and no NULL where none is allowed.
     pub fn encode(&self, batches: &[RecordBatch]) -> Result<EncodedRowGroup> {
         let mut columns = Vec::new();
-        for (at, (field, factory)) in self.schema.fields().iter().zip(&self.factories).enumerate() {
-            let mut writer = factory.create_column_writers(0).map_err(Error::internal)?.swap_remove(0);
+        for (at, column) in self.table.definition.columns.iter().enumerate() {
+            let mut writers = self.factories[at].create_column_writers(0).map_err(Error::internal)?;
             let mut zone = Zone::default();
+            let is_super = column.sql_type == SqlType::Super;
             for array in batches.iter().map(|batch| batch.column(at)) {
-                if array.data_type() != field.data_type() {
-                    return Err(Error::internal(format!("{} values for column {}", array.data_type(), field.name())));
+                if *array.data_type() != arrow_type(column.sql_type) {
+                    return Err(Error::internal(format!("{} values for column {}", array.data_type(), column.name)));
                 }
-                zone.include(&zone_of(array));
-                if zone.nulls > 0 && !field.is_nullable() {
-                    let message = format!("cannot store NULL in column \"{}\", which is NOT NULL", field.name());
+                zone.include(&if is_super { zone_of_supers(array) } else { zone_of(array) });
+                if zone.nulls > 0 && column.not_null {
+                    let message = format!("cannot store NULL in column \"{}\", which is NOT NULL", column.name);
                     return Err(Error::new(SqlState::NOT_NULL_VIOLATION, message));
                 }
-                let leaves = compute_leaves(field, array).map_err(Error::internal)?;
-                leaves.iter().try_for_each(|leaf| writer.write(leaf)).map_err(Error::internal)?;
+                let stored = if is_super { variant::encode(array)? } else { array.clone() };
+                let leaves = compute_leaves(self.schema.field(at), &stored).map_err(Error::internal)?;
+                writers
+                    .iter_mut()
+                    .zip(&leaves)
+                    .try_for_each(|(writer, leaf)| writer.write(leaf))
+                    .map_err(Error::internal)?;
             }
-            let tally = Tally::of(&batches.iter().map(|batch| batch.column(at).as_ref()).collect::<Vec<_>>(), &zone)?;
-            columns.push((writer.close().map_err(Error::internal)?, zone, tally));
+            let tallied = batches.iter().filter(|_| !is_super).map(|batch| batch.column(at).as_ref());
+            let tally = Tally::of(&tallied.collect::<Vec<_>>(), &zone)?;
+            let chunks = writers.into_iter().map(|writer| writer.close().map_err(Error::internal));
+            columns.push((chunks.collect::<Result<_>>()?, zone, tally));
         }
         Ok(EncodedRowGroup { rows: batches.iter().map(|batch| batch.num_rows() as u32).sum(), columns })
     }
@@ -88,16 +95,19 @@ impl FileWriter {
     pub fn append(&mut self, group: EncodedRowGroup) -> Result<()> {
         let (chunks, zones, tallies): (Vec<_>, Vec<_>, Vec<_>) = group.columns.into_iter().collect();
         self.sketchers.iter_mut().zip(tallies).for_each(|(sketcher, tally)| sketcher.add(tally));
+        let widths: Vec<usize> = chunks.iter().map(Vec::len).collect();
         let write = || {
             let mut writer = self.parquet.next_row_group()?;
-            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
+            chunks.into_iter().flatten().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
             let metadata = writer.close()?;
             self.parquet.flush()?;
             Ok::<_, ParquetError>(metadata)
         };
         let metadata = write().map_err(Error::internal)?;
-        let chunks = metadata.columns().iter().zip(zones).map(|(column, zone)| {
-            let (offset, length) = column.byte_range();
+        let mut ranges = metadata.columns().iter().map(|column| column.byte_range());
+        let chunks = widths.into_iter().zip(zones).map(|(width, zone)| {
+            let together = ranges.by_ref().take(width).reduce(|(offset, length), (_, more)| (offset, length + more));
+            let (offset, length) = together.unwrap_or_default();
             Chunk { span: Span::of(offset, &self.parquet.inner()[offset as usize..][..length as usize]), zone }
         });
         self.index.push(chunks.collect());
@@ -121,7 +131,7 @@ impl FileWriter {
         let index = mayfly_catalog::encode(&self.index)?;
         self.parquet.write_all(&index).map_err(Error::internal)?;
         let content = self.parquet.into_inner().map_err(Error::internal)?;
-        let summarise = |(at, column): (usize, &mayfly_catalog::Column)| {
+        let summarise = |(at, column): (usize, &Column)| {
             let mut summary =
                 FileColumn { column_id: column.id, field_id: column.id, stored_bytes: 0, zone: Zone::default() };
             for chunks in &self.index {
@@ -158,6 +168,21 @@ impl FileWriter {
         }
         Ok((entry, objects))
     }
+}
+
+fn field(column: &Column) -> Field {
+    let mut field = match column.sql_type {
+        SqlType::Super => variant::field(&column.name, !column.not_null),
+        other => Field::new(&column.name, arrow_type(other), !column.not_null),
+    };
+    field.metadata_mut().insert(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.to_string());
+    field
+}
+
+/// Their bytes are not in the order of their values, so they have no bounds.
+fn zone_of_supers(values: &ArrayRef) -> Zone {
+    let bounds = if values.null_count() == values.len() { Bounds::Empty } else { Bounds::Unknown };
+    Zone { nulls: values.null_count() as u64, bounds, ..Zone::default() }
 }
 
 fn parquet_writer(schema: &SchemaRef) -> Result<(SerializedFileWriter<Vec<u8>>, ArrowRowGroupWriterFactory)> {

@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, RecordBatchOptions,
+};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use bytes::{Buf, Bytes};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use mayfly_catalog::{Error, Result, Store};
-use mayfly_dialect::IntoSql;
+use mayfly_dialect::{IntoSql, variant};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::errors::ParquetError;
@@ -89,7 +91,7 @@ impl RowGroup {
             let stored = stored.map_err(|cause| undecodable(&self.store, &self.file.key, cause))?;
             rows = rows.end..rows.end + stored.num_rows() as u32;
             let arrays = self.origins.iter().map(|origin| match origin {
-                Origin::Stored(column) => Ok(stored.column(wanted.partition_point(|at| at < column)).clone()),
+                Origin::Stored(column) => self.values(stored.column(wanted.partition_point(|at| at < column))),
                 Origin::Initial(value) => value.to_array_of_size(rows.len()).sql(),
                 Origin::Position(file) => {
                     let positions = rows.clone().map(|row| position::of(*file, row));
@@ -101,6 +103,12 @@ impl RowGroup {
             self.without_deleted(batch.map_err(Error::internal)?, rows.clone())
         });
         Ok(batches.filter_ok(|batch| batch.num_rows() > 0))
+    }
+
+    /// The only groups in our files are Variants.
+    fn values(&self, stored: &ArrayRef) -> Result<ArrayRef> {
+        let Some(variants) = stored.as_struct_opt() else { return Ok(stored.clone()) };
+        variant::decode(variants).ok_or_else(|| undecodable(&self.store, &self.file.key, "a Variant is malformed"))
     }
 
     fn without_deleted(&self, batch: RecordBatch, rows: Range<u32>) -> Result<RecordBatch> {

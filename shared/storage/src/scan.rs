@@ -19,7 +19,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Par
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
-use mayfly_catalog::{Column, DataFile, Error, Progress, Result, Store};
+use mayfly_catalog::{Column, DataFile, Error, Progress, Result, SqlType, Store};
 use mayfly_dialect::IntoDataFusion;
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +111,10 @@ impl ScanExec {
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
         Self { scan: Arc::new(scan), statistics: Arc::new(statistics), properties }
+    }
+
+    pub(crate) fn reads_super(&self) -> bool {
+        self.scan.columns.iter().any(|column| column.sql_type == SqlType::Super)
     }
 
     /// The partition's rows, before row groups are pruned.

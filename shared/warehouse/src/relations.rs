@@ -19,7 +19,8 @@ impl Context<'_> {
         relations.functions = functions::reached_by(self.transaction, &self.session.search_path, query.calls()).await?;
         let mut resolver = Resolver::new(self.transaction).searching(&self.session.search_path);
         for name in query.tables().into_iter().filter(|name| name.version.is_none()) {
-            let object = names::object(resolver.transaction, &self.session.search_path, &name).await?;
+            let found = names::object(resolver.transaction, &self.session.search_path, &name).await;
+            let Some(object) = query.unless_path(&name, found)? else { continue };
             relations.insert(name, resolver.resolve(object).await?);
         }
         for name in query.tables() {
@@ -105,7 +106,7 @@ impl<'a> Resolver<'a> {
         };
         self.path.push(view.id);
         for name in query.tables() {
-            let object = source_of(self.transaction, view, &name).await?;
+            let Some(object) = source_of(self.transaction, view, &query, &name).await? else { continue };
             let (named, below) = self.load(object).await?;
             relations.insert(name, named);
             depth = depth.max(below);
@@ -115,14 +116,22 @@ impl<'a> Resolver<'a> {
     }
 }
 
-/// What a name in a view's query stands for now.
-pub(crate) async fn source_of(transaction: &mut Transaction, view: &View, name: &TableName) -> Result<Object> {
+/// What a name in a view's query stands for now. `None` is for a path into a SUPER value.
+pub(crate) async fn source_of(
+    transaction: &mut Transaction,
+    view: &View,
+    query: &Query,
+    name: &TableName,
+) -> Result<Option<Object>> {
     let Some(source) = view.source(name.schema.as_deref(), &name.name) else {
+        if query.may_be_path(name) && (view.binding.is_some() || name.schema.is_none()) {
+            return Ok(None);
+        }
         // A late-binding view gives each name its schema.
-        return names::object(transaction, &[], name).await;
+        return query.unless_path(name, names::object(transaction, &[], name).await);
     };
     // Other sessions cannot see a temporary view, and so it does not stop them from dropping its tables.
-    transaction.object_by_id(source.id).await?.ok_or_else(|| {
+    transaction.object_by_id(source.id).await?.map(Some).ok_or_else(|| {
         Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" has been dropped; replace the view"))
     })
 }

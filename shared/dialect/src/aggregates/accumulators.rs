@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::collected::{Collected, list_state};
+use super::dynamic::Dynamic;
 use super::lengths::Lengths;
 use super::moments::Moments;
 use super::total::{Aggregate, Exact, Float, MAX, MIN, SUM, Total};
@@ -44,6 +45,7 @@ macro_rules! with_total {
             (Aggregate::VarSamp | Aggregate::VarPop | Aggregate::StddevSamp | Aggregate::StddevPop, _) => {
                 with_total!(@ Moments, $T => $body)
             }
+            (_, DataType::BinaryView) => with_total!(@ Dynamic, $T => $body),
             (_, DataType::Float64) => with_total!(@ Float<SUM>, $T => $body),
             (_, DataType::Interval(_)) => with_total!(@ Lengths, $T => $body),
             _ => with_total!(@ Exact, $T => $body),
@@ -67,7 +69,7 @@ impl AggregateUDFImpl for Udf {
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(match arguments[0] {
             DataType::Decimal128(_, scale) => DataType::Decimal128(MAX_PRECISION, scale),
-            DataType::Float64 | DataType::Interval(_) => arguments[0].clone(),
+            DataType::Float64 | DataType::Interval(_) | DataType::BinaryView => arguments[0].clone(),
             _ => DataType::Int64,
         })
     }

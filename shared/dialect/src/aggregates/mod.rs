@@ -3,6 +3,7 @@
 mod accumulators;
 mod collected;
 mod custom;
+mod dynamic;
 mod lengths;
 mod listagg;
 mod moments;
@@ -154,7 +155,7 @@ impl Call<'_> {
     pub(crate) fn bind(self) -> Result<Typed> {
         let find = |list: &'static [Function]| list.iter().find(|function| function.entry.names.contains(&self.name));
         match self.over.as_ref().and(find(windows::FUNCTIONS)).or(find(FUNCTIONS)) {
-            Some(function) => (function.bind)(self),
+            Some(function) => dynamic::dynamically(self, function.bind),
             None => Err(crate::error::syntax(format!("{} is a window function, and needs an OVER clause", self.name))),
         }
     }

@@ -13,6 +13,7 @@ use super::literal::{interval_literal, literal};
 use super::scope::Scope;
 use super::subquery::Position;
 use super::{Binder, grouping};
+use crate::Arithmetic;
 use crate::error::{excerpt, syntax};
 use crate::functions::{math, patterns, strings};
 use crate::grammar::tokens::{IS_DISTINCT_FROM, IS_NOT_DISTINCT_FROM};
@@ -24,7 +25,6 @@ use crate::rules::conditional::{balanced, case, switch};
 use crate::rules::operators::{arithmetic, negate};
 use crate::rules::shields::guard_operands;
 use crate::types::Family;
-use crate::{Arithmetic, TableName};
 
 impl Binder<'_> {
     pub(super) fn expr(&mut self, syntax: &ast::Expr, scope: &Scope) -> Result<Typed> {
@@ -83,11 +83,8 @@ impl Binder<'_> {
                 (value, _) => literal(value),
             },
             Syntax::Identifier(name) => self.identifier(name, scope),
-            Syntax::CompoundIdentifier(names) => {
-                let mut names = names.iter().map(fold).collect_vec();
-                let name = names.pop().unwrap_or_default();
-                scope.resolve(Some(&TableName::from_parts(&names)?), &name)
-            }
+            Syntax::CompoundIdentifier(names) => self.dotted(names, scope),
+            Syntax::CompoundFieldAccess { root, access_chain } => self.navigate(root, access_chain, scope),
             Syntax::Nested(inner) => self.expr_at(inner, scope, position),
             Syntax::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
                 self.junction(syntax, op, scope, position)
@@ -155,7 +152,7 @@ impl Binder<'_> {
         match (fold(name).as_str(), name.quote_style) {
             ("sysdate", None) => self.function("sysdate", Vec::new()),
             ("default", None) => Err(syntax("DEFAULT can be only a whole value in the VALUES of an INSERT")),
-            (name, _) => scope.resolve(None, name),
+            _ => self.dotted([name], scope),
         }
     }
 
@@ -277,8 +274,8 @@ impl Binder<'_> {
     fn predicate(&mut self, syntax: &ast::Expr, scope: &Scope) -> Result<Option<Expr>> {
         use ast::Expr as Syntax;
         Ok(Some(match syntax {
-            Syntax::IsNull(value) => self.expr(value, scope)?.expr.is_null(),
-            Syntax::IsNotNull(value) => self.expr(value, scope)?.expr.is_not_null(),
+            Syntax::IsNull(value) => self.expr(value, scope)?.unless_null().expr.is_null(),
+            Syntax::IsNotNull(value) => self.expr(value, scope)?.unless_null().expr.is_not_null(),
             Syntax::IsUnknown(value) => self.expr(value, scope)?.condition("IS")?.is_null(),
             Syntax::IsNotUnknown(value) => self.expr(value, scope)?.condition("IS")?.is_not_null(),
             Syntax::IsTrue(value) => self.expr(value, scope)?.condition("IS")?.is_true(),
@@ -352,9 +349,6 @@ impl Binder<'_> {
             }
             Syntax::Collate { .. } => return Err(Error::unsupported("COLLATE")),
             Syntax::Tuple(_) => return Err(Error::unsupported("a row of several values as an expression")),
-            Syntax::CompoundFieldAccess { .. } | Syntax::JsonAccess { .. } | Syntax::Array(_) => {
-                return Err(Error::unsupported("an array or a SUPER path"));
-            }
             other => return Err(Error::unsupported(format!("the expression {}", excerpt(&other.to_string())))),
         };
         self.function(name, args)

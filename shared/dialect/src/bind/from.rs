@@ -16,6 +16,7 @@ use mayfly_catalog::{Error, Result, SqlState, SqlType};
 
 use super::cost::Spent;
 use super::grouping::forbid_aggregates;
+use super::iteration::CROSS;
 use super::lateral::{has_lateral, is_lateral};
 use super::scope::{Field, Scope};
 use super::zone_lists::ZONE_LISTS;
@@ -38,6 +39,10 @@ impl Binder<'_> {
         let Some((first, rest)) = items.split_first() else { return Ok(one_row()) };
         let mut rows = self.joined_tables(first, outer)?;
         for item in rest {
+            if self.iterates_over(item, &rows) {
+                rows = self.join_in_turn(rows, item, outer)?;
+                continue;
+            }
             if has_lateral(item) {
                 let bind = |binder: &mut Self, scope: Option<&Scope>| binder.joined_tables(item, scope);
                 rows = self.join_lateral(rows, JoinType::Inner, &ast::JoinConstraint::None, outer, bind)?;
@@ -67,8 +72,12 @@ impl Binder<'_> {
     }
 
     fn joined_tables(&mut self, item: &ast::TableWithJoins, outer: Option<&Scope>) -> Result<Rows> {
-        let mut rows = self.table(&item.relation, outer)?;
-        for join in &item.joins {
+        let first = self.table(&item.relation, outer)?;
+        self.joins(first, &item.joins, outer)
+    }
+
+    pub(super) fn joins(&mut self, mut rows: Rows, joins: &[ast::Join], outer: Option<&Scope>) -> Result<Rows> {
+        for join in joins {
             let (kind, constraint) = match &join.join_operator {
                 _ if join.global => return Err(Error::unsupported("GLOBAL JOIN")),
                 JoinOperator::CrossJoin(constraint)
@@ -84,6 +93,10 @@ impl Binder<'_> {
             {
                 return Err(syntax("a JOIN needs ON or USING; write CROSS JOIN for all pairs of rows"));
             }
+            if let Some(iteration) = self.iteration(&join.relation, &Scope::of(&rows, outer)) {
+                rows = self.iterate(rows, &iteration, (kind, constraint), outer)?;
+                continue;
+            }
             if is_lateral(&join.relation) {
                 rows = self
                     .join_lateral(rows, kind, constraint, outer, |binder, scope| binder.table(&join.relation, scope))?;
@@ -95,7 +108,10 @@ impl Binder<'_> {
         Ok(rows)
     }
 
-    fn table(&mut self, factor: &TableFactor, outer: Option<&Scope>) -> Result<Rows> {
+    pub(super) fn table(&mut self, factor: &TableFactor, outer: Option<&Scope>) -> Result<Rows> {
+        if let Some(iteration) = self.iteration(factor, &Scope { outer, ..Scope::default() }) {
+            return self.iterate(one_row(), &iteration, CROSS, outer);
+        }
         self.cost.charge(Spent::RELATION)?;
         let (mut rows, alias, mut name) = match factor {
             TableFactor::Table { name, alias, args, with_hints, with_ordinality, sample, version, .. } => {

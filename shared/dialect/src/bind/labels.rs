@@ -1,7 +1,7 @@
 //! The names that Redshift gives to result columns that have no alias.
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, TrimWhereField,
+    AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, TrimWhereField,
 };
 use mayfly_catalog::SqlType;
 
@@ -35,6 +35,11 @@ fn own_name(expr: &Expr) -> Option<String> {
         Expr::Identifier(name) if fold(name) == "sysdate" => "timestamp",
         Expr::Identifier(name) => return Some(fold(name)),
         Expr::CompoundIdentifier(names) => return names.last().map(fold),
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            let names =
+                access_chain.iter().filter_map(|step| if let AccessExpr::Dot(name) = step { Some(name) } else { None });
+            return own_name(names.last().unwrap_or(root));
+        }
         Expr::Nested(expr) | Expr::Collate { expr, .. } | Expr::Cast { expr, .. } | Expr::Convert { expr, .. } => {
             return own_name(expr);
         }

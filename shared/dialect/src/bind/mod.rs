@@ -12,11 +12,13 @@ mod expr;
 mod from;
 mod grouping;
 pub(crate) mod insert;
+mod iteration;
 mod labels;
 mod lateral;
 mod limit;
 mod literal;
 mod marked_join;
+mod path;
 mod pivot;
 mod query;
 mod recursion;
@@ -47,6 +49,7 @@ pub(crate) use insert::check_default;
 use scope::Field;
 use view::ViewQuery;
 
+use crate::functions::documents::is_guarded_by;
 use crate::functions::keys::{FENCE, OPAQUE};
 use crate::limits::{MAX_PLAN_DEPTH, too_complex};
 use crate::rules::Typed;
@@ -230,6 +233,10 @@ impl<'a> Binder<'a> {
                     if self.cost.needs_fence(&name, &value) {
                         exprs.push(FENCE.apply([value], sql_type).expr.alias(&name));
                         fenced = Some(column(&name));
+                    } else if matches!(&*rows.plan, LogicalPlan::Filter(it) if is_guarded_by(&value.expr, &it.predicate))
+                    {
+                        // A later filter on this column must not be moved beside the test that keeps bad JSON from it.
+                        exprs.push(FENCE.apply([value], sql_type).expr.alias(name));
                     } else {
                         exprs.push(value.expr.alias(name));
                     }

@@ -45,7 +45,7 @@ impl Binder<'_> {
         partition.retain(|key| key.as_literal().is_none());
         // Without offsets the two mean the same, and DataFusion has no ranges of times or bytes.
         let peers = orders.first().map(|first| match first.value.sql_type {
-            SqlType::Time | SqlType::TimeTz | SqlType::Varbyte(_) => WindowFrameUnits::Groups,
+            SqlType::Time | SqlType::TimeTz | SqlType::Varbyte(_) | SqlType::Super => WindowFrameUnits::Groups,
             _ => WindowFrameUnits::Range,
         });
         let running = ast::WindowFrame::default();

@@ -189,7 +189,7 @@ impl Arithmetic {
         }
     }
 
-    fn wide_decimal(self, left: i128, left_shift: u8, right: i128, right_shift: u8) -> Option<i128> {
+    pub(super) fn wide_decimal(self, left: i128, left_shift: u8, right: i128, right_shift: u8) -> Option<i128> {
         let shifted = |value, shift: u8| {
             let (first, second) = (POWERS[usize::from(shift / 2)], POWERS[usize::from(shift - shift / 2)]);
             i256::from_i128(value).checked_mul(i256::from_i128(first).wrapping_mul(i256::from_i128(second)))

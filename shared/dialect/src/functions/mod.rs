@@ -12,6 +12,7 @@ pub(crate) mod date_arithmetic;
 mod date_formats;
 mod date_order;
 mod date_parts;
+pub(crate) mod documents;
 mod farmhash;
 mod hashes;
 pub(crate) mod kernel;
@@ -73,6 +74,13 @@ const FAMILIES: &[(Section, &[Function])] = &[
     (Section::Dates, date_parts::FUNCTIONS),
     (Section::Dates, date_order::FUNCTIONS),
     (Section::Dates, zones::FUNCTIONS),
+    (Section::Super, documents::json::FUNCTIONS),
+    (Section::Super, documents::arrays::FUNCTIONS),
+    (Section::Super, documents::kinds::FUNCTIONS),
+    (Section::Super, documents::json_text::FUNCTIONS),
+    (Section::Super, documents::paths::FUNCTIONS),
+    (Section::Super, documents::conversions::FUNCTIONS),
+    (Section::Super, documents::math::FUNCTIONS),
     (Section::Sketches, sketches::FUNCTIONS),
     (Section::System, settings::FUNCTIONS),
     (Section::System, backends::FUNCTIONS),
@@ -171,7 +179,9 @@ impl Call<'_> {
 /// Types a call of a scalar function.
 pub(crate) fn call(name: &str, args: Vec<Typed>, environment: &Environment) -> Result<Typed> {
     match all().find(|function| function.names.contains(&name)) {
-        Some(function) => (function.bind)(Call { name, args, environment, kernel: function.kernel }),
+        Some(function) => {
+            documents::dynamically(Call { name, args, environment, kernel: function.kernel }, function.bind)
+        }
         None => {
             Err(Error::new(SqlState::UNDEFINED_FUNCTION, format!("function {name} does not exist or is not supported")))
         }

@@ -126,7 +126,8 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Dml> {
     }
     parser.refuse(&format!("{} with ", verb.name()), &["RETURNING"])?;
     let in_clauses = tree.clauses.iter().flat_map(|clause| clause.condition.iter().chain(clause.effect.values()));
-    let reads = Query::reading(tree.with.as_ref(), &tree.sources, tree.condition.iter().chain(in_clauses))?;
+    let target = tree.alias.as_ref().unwrap_or(&table.name);
+    let reads = Query::reading(target, tree.with.as_ref(), &tree.sources, tree.condition.iter().chain(in_clauses))?;
     Ok(Dml { verb, table, reads, tree: Arc::new(tree) })
 }
 

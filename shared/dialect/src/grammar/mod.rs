@@ -12,6 +12,7 @@ pub(crate) mod cursor;
 pub(crate) mod function;
 pub(crate) mod history;
 mod nesting;
+pub(crate) mod partiql;
 pub(crate) mod prepare;
 mod query;
 mod redshift;
@@ -166,7 +167,7 @@ pub(crate) fn parse_expression(sql: &str) -> Result<ast::Expr> {
 }
 
 fn parse_all<T>(sql: &str, case: NameCase, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
-    let mut tokens = spellings::respell(tokens::tokenize(sql, case)?);
+    let mut tokens = partiql::mark_iterations(spellings::respell(tokens::tokenize(sql, case)?));
     let mut dialect = Redshift::for_tokens(tokens.len());
     dialect.reads_versions = history::mark_versions(&mut tokens);
     dialect.reads_prior = tokens.iter().any(|next| tokens::is_word(&next.token, "connect"));

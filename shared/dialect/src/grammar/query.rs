@@ -7,8 +7,9 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::{self, SetExpr, Spanned, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Span;
-use mayfly_catalog::{Error, Result};
+use mayfly_catalog::{Error, Result, SqlState};
 
+use super::partiql::Labels;
 use crate::names::{fold, parts};
 use crate::{IntoSql, TableName};
 
@@ -18,6 +19,8 @@ pub struct Query {
     /// `None` stands for INSERT's DEFAULT VALUES, and for a statement that is no query.
     pub(crate) tree: Option<Arc<ast::Query>>,
     tables: Vec<TableName>,
+    /// Those of `tables` that may instead be paths into SUPER values.
+    doubtful: BTreeSet<TableName>,
     calls: Vec<TableName>,
 }
 
@@ -34,6 +37,18 @@ impl Query {
     /// The stored tables that the query names, each once: no WITH queries and no table functions.
     pub fn tables(&self) -> Vec<TableName> {
         self.tables.clone()
+    }
+
+    /// Whether one of its `tables` starts with the name of another item of FROM, as in `FROM t, t.items`.
+    pub fn may_be_path(&self, name: &TableName) -> bool {
+        self.doubtful.contains(name)
+    }
+
+    /// What was found for one of its `tables`, or `None` if that is nothing and the name may be a path.
+    pub fn unless_path<T>(&self, name: &TableName, found: Result<T>) -> Result<Option<T>> {
+        let is_missing =
+            |error: &Error| [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME].contains(&error.state);
+        if self.may_be_path(name) && found.as_ref().is_err_and(is_missing) { Ok(None) } else { found.map(Some) }
     }
 
     /// The names of the functions that it calls, each once.
@@ -62,7 +77,7 @@ impl Query {
     }
 
     pub(super) fn default_values() -> Self {
-        Self { tree: None, tables: Vec::new(), calls: Vec::new() }
+        Self { tree: None, tables: Vec::new(), doubtful: BTreeSet::new(), calls: Vec::new() }
     }
 
     pub(crate) fn tree(&self) -> Result<&ast::Query> {
@@ -91,23 +106,29 @@ impl Query {
 
     /// Stands for the parts of another statement, so that the tables which they name can be looked up.
     pub(super) fn reading<'e>(
+        target: &str,
         with: Option<&ast::With>,
         sources: &[ast::TableWithJoins],
         mut exprs: impl Iterator<Item = &'e ast::Expr>,
     ) -> Result<Self> {
         let mut finder = TableFinder { enclosing: vec![WithClause::of(with)], ..TableFinder::default() };
+        finder.labels.add(target.to_owned());
         let mut walk = || {
             with.iter().try_for_each(|with| with.visit(&mut finder))?;
             sources.iter().try_for_each(|source| source.visit(&mut finder))?;
             exprs.try_for_each(|expr| expr.visit(&mut finder))
         };
         walk().break_value().map_or(Ok(()), Err)?;
-        Ok(Self { tree: None, tables: tables_of(finder.mentions), calls: Vec::from_iter(finder.calls) })
+        Self::found_by(finder, None)
     }
 
     fn new(tree: Box<ast::Query>) -> Result<Self> {
-        let finder = walk(&tree)?;
-        Ok(Self { tables: tables_of(finder.mentions), calls: Vec::from_iter(finder.calls), tree: Some(tree.into()) })
+        Self::found_by(walk(&tree)?, Some(tree.into()))
+    }
+
+    fn found_by(finder: TableFinder, tree: Option<Arc<ast::Query>>) -> Result<Self> {
+        let doubtful = finder.labels.doubtful()?;
+        Ok(Self { tree, tables: tables_of(finder.mentions), doubtful, calls: Vec::from_iter(finder.calls) })
     }
 }
 
@@ -135,6 +156,7 @@ struct TableFinder {
     mentions: Vec<Mention>,
     calls: BTreeSet<TableName>,
     enclosing: Vec<WithClause>,
+    labels: Labels,
 }
 
 /// The WITH queries of an enclosing query, of which the first `finished` have been walked.
@@ -173,6 +195,7 @@ impl Visitor for TableFinder {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
+        self.labels.note(factor);
         if let TableFactor::Table { name, alias, args: None, version, .. } = factor {
             match TableName::versioned(name, version.as_ref()) {
                 Ok(table) if table.is_bare() && self.enclosing.iter().any(|with| with.declares(&table.name)) => {}
@@ -182,6 +205,8 @@ impl Visitor for TableFinder {
                     renames_columns: alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()),
                     span: name.span(),
                 }),
+                // It may be a long path, which is known once all the labels are.
+                Err(_) if version.is_none() => {}
                 Err(error) => return ControlFlow::Break(error),
             }
         }

@@ -41,7 +41,10 @@ impl Redshift {
             parser.advance_token();
             return None;
         }
-        match (keyword, following) {
+        if let Some(call) = (keyword == ARRAY).then(|| super::partiql::parse_array(parser)).flatten() {
+            return Some(call);
+        }
+        match (keyword, &parser.peek_nth_token_ref(1).token) {
             (PRIOR, Token::Word(_) | Token::LParen) if self.reads_prior => {
                 parser.advance_token();
                 Some(

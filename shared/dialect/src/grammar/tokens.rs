@@ -2,11 +2,11 @@
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use mayfly_catalog::{Error, Result, SqlState};
 
-use super::nesting;
 use super::redshift::Redshift;
+use super::{nesting, partiql};
 use crate::IntoSql;
 use crate::error::syntax;
 use crate::limits::{MAX_STATEMENT_BYTES, MAX_STORED_SQL_BYTES, MAX_TOKENS};
@@ -23,7 +23,7 @@ pub(super) const NO_SCHEMA_BINDING: &str = "WITH NO SCHEMA BINDING";
 pub(super) fn tokenize(sql: &str, case: NameCase) -> Result<Vec<TokenWithSpan>> {
     check_length(sql)?;
     let dialect = Redshift::for_tokens(0);
-    let raw = Tokenizer::new(&dialect, sql).with_unescape(false).tokenize_with_location();
+    let raw = partiql::raw_tokens(&dialect, sql);
     let mut tokens: Vec<TokenWithSpan> = Vec::new();
     let mut in_copy = false;
     let mut raw = raw
@@ -90,7 +90,7 @@ pub(super) fn to_sql<'a>(tokens: impl Iterator<Item = &'a TokenWithSpan>) -> Str
     let is_name = |token: &Token| matches!(token, Token::Word(_) | Token::Placeholder(_));
     let mut sql = String::new();
     let mut previous: Option<&TokenWithSpan> = None;
-    for next in tokens {
+    for next in tokens.filter(|next| partiql::is_written(next)) {
         match previous.replace(next) {
             Some(last) if last.span.end.line < next.span.start.line => {
                 sql.push('\n');

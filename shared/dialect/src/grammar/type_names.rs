@@ -59,6 +59,7 @@ fn resolve(name: &DataType, unsized_varchar: u32) -> Result<SqlType> {
         "real" | "float4" => SqlType::Real,
         "double precision" | "float8" => SqlType::Double,
         "boolean" | "bool" => SqlType::Boolean,
+        "super" => SqlType::Super,
         "date" => SqlType::Date,
         "time" | "time without time zone" => SqlType::Time,
         "timetz" | "time with time zone" => SqlType::TimeTz,
@@ -69,7 +70,7 @@ fn resolve(name: &DataType, unsized_varchar: u32) -> Result<SqlType> {
         other if other.starts_with("interval ") => {
             return Err(Error::unsupported(format!("type {}", other.to_uppercase())));
         }
-        "super" | "geometry" | "geography" => {
+        "geometry" | "geography" => {
             return Err(Error::unsupported(format!("type {}", words.to_uppercase())));
         }
         _ => return Err(Error::new(SqlState::UNDEFINED_OBJECT, format!("type \"{}\" does not exist", excerpt(&text)))),

@@ -7,7 +7,7 @@ use mayfly_catalog::{Error, Result, SqlState};
 
 use super::ambient::Ambient;
 use super::collation::Collation;
-use super::{Origin, Typed};
+use super::{Origin, Typed, dynamic};
 use crate::error::excerpt;
 use crate::functions::strings;
 use crate::types::{Family, MAX_PRECISION, TEXT};
@@ -72,6 +72,7 @@ impl Typed {
     /// Whether the value may be converted without a CAST.
     pub(crate) fn can_become(&self, target: SqlType) -> bool {
         match (self.sql_type, target) {
+            (from, to) if dynamic::applies(from, to) => dynamic::can_convert(from, to),
             (_, Varbyte(_)) => self.is_untyped() || matches!(self.sql_type, Varbyte(_)),
             (Varbyte(_), _) => false,
             (from, to) if from == to || from.is_text() || to.is_text() => true,
@@ -114,6 +115,9 @@ impl Typed {
         if self.origin == Origin::Null {
             self.wanted.inspect(|wanted| _ = wanted.set(target));
             return Ok(Self::null(target));
+        }
+        if from != target && dynamic::applies(from, target) {
+            return dynamic::convert(self, target, how);
         }
         let style = if self.is_untyped() { Ambient::current().literals } else { Ambient::current().style };
         if from != target && from.is_time() && target.is_time() && style.offset != 0 {
@@ -190,6 +194,7 @@ pub(crate) fn wider(left: SqlType, right: SqlType) -> Option<SqlType> {
     let either = |sql_type| left == sql_type || right == sql_type;
     Some(match (left, right) {
         _ if left == right => left,
+        (Super, other) | (other, Super) if dynamic::can_convert(other, Super) => Super,
         (Char(left), Char(right)) => Char(left.max(right)),
         (Char(left) | Varchar(left), Char(right) | Varchar(right)) => Varchar(left.max(right)),
         (Varbyte(left), Varbyte(right)) => Varbyte(left.max(right)),

@@ -12,7 +12,7 @@ use super::coerce::{is_lossless, wider};
 use super::collation::{Collation, alike};
 use super::conditional::balanced;
 use super::operators::no_such_operator;
-use super::{Origin, Typed};
+use super::{Origin, Typed, dynamic};
 use crate::functions::keys;
 use crate::types::{Family, MAX_PRECISION, TEXT};
 use crate::values::calendar::{DAY, checked_date};
@@ -23,6 +23,7 @@ impl Typed {
     pub(crate) fn key(self) -> Expr {
         match self.sql_type {
             Interval => keys::INTERVAL_SPAN.apply([self], Decimal { precision: MAX_PRECISION, scale: 0 }).expr,
+            Super => dynamic::key(self).expr,
             sql_type if self.blanks => keys::TRIM_BLANKS.apply([self], sql_type).folded().expr,
             _ => self.folded().expr,
         }
@@ -38,11 +39,14 @@ impl Typed {
 
     /// Whether equal keys mean identical values.
     pub(crate) fn is_own_key(&self) -> bool {
-        !self.blanks && !self.ignores_case() && self.sql_type != Interval
+        !self.blanks && !self.ignores_case() && !matches!(self.sql_type, Interval | Super)
     }
 }
 
 pub(crate) fn compare(left: Typed, op: Operator, right: Typed) -> Result<Expr> {
+    if dynamic::applies(left.sql_type, right.sql_type) {
+        return dynamic::compare(left, op, right);
+    }
     if let (Some(_), None, Some(swapped)) = (left.constant(), right.constant(), op.swap()) {
         return compare(right, swapped, left);
     }
@@ -79,6 +83,9 @@ pub(crate) fn rows_equal(left: Vec<Typed>, right: Vec<Typed>) -> Result<Expr> {
 
 /// Two operands as keys of one type.
 pub(crate) fn keys_of(left: Typed, op: Operator, right: Typed) -> Result<(Expr, Expr)> {
+    if dynamic::applies(left.sql_type, right.sql_type) {
+        return dynamic::keys_of(left, op, right);
+    }
     let (left, right) = settle(left, right)?;
     let target = match (left.sql_type, right.sql_type) {
         (left_type, right_type) if left_type.is_text() && right_type.is_text() => return Ok((left.key(), right.key())),
@@ -112,7 +119,9 @@ pub(crate) fn in_list(value: Typed, list: Vec<Typed>, negated: bool) -> Result<E
     let (mut missed, mut has_null) = (None, false);
     for item in list {
         let item = if as_text && item.sql_type.is_integer() { item.into_text()? } else { item };
-        let item = if value.is_untyped() { item } else { adopt(item, value.sql_type)? };
+        let item =
+            if value.sql_type == Super && item.can_become(Super) { item.coerce(Super)?.unless_null() } else { item };
+        let item = if value.is_untyped() || item.sql_type == Super { item } else { adopt(item, value.sql_type)? };
         let is_plain_constant = item.constant().is_some() && item.collation == Collation::Neutral;
         match place(&item, value.sql_type) {
             // DataFusion would merge a NULL with other lists like any value.

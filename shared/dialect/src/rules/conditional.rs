@@ -13,7 +13,8 @@ use crate::types::Family;
 impl Typed {
     /// The value as a condition. As in Redshift, an integer is true unless it is 0.
     pub(crate) fn condition(self, context: &str) -> Result<Expr> {
-        if self.sql_type == SqlType::Boolean || self.sql_type.is_integer() || self.is_untyped() {
+        if matches!(self.sql_type, SqlType::Boolean | SqlType::Super) || self.sql_type.is_integer() || self.is_untyped()
+        {
             return Ok(self.coerce(SqlType::Boolean)?.expr);
         }
         let message = format!("the argument of {context} must be of type boolean, not {}", self.sql_type);

@@ -5,6 +5,7 @@ pub(crate) mod coerce;
 pub(crate) mod collation;
 pub(crate) mod compare;
 pub(crate) mod conditional;
+mod dynamic;
 pub(crate) mod moments;
 pub(crate) mod operators;
 pub(crate) mod overloads;

@@ -8,13 +8,16 @@ use mayfly_catalog::{Error, Result, SqlState};
 
 use super::ambient::Ambient;
 use super::coerce::wider;
-use super::{Origin, Typed};
+use super::{Origin, Typed, dynamic};
 use crate::Arithmetic::{self, Add, Divide, Multiply, Subtract};
 use crate::functions::{date_arithmetic as dates, math, strings};
 use crate::types::Family;
 use crate::values::interval;
 
 pub(crate) fn arithmetic(left: Typed, op: Arithmetic, right: Typed) -> Result<Typed> {
+    if dynamic::applies(left.sql_type, right.sql_type) {
+        return dynamic::arithmetic(left, op, right);
+    }
     let error = no_such_operator(&left, op, &right);
     let left = operand(left, op, &right)?;
     let right = operand(right, op, &left)?;
@@ -67,6 +70,7 @@ pub(crate) fn negate(value: Typed) -> Result<Typed> {
     let value = value.beside(Integer)?;
     match value.sql_type {
         _ if value.origin == Origin::Null => Ok(Typed::null(Integer)),
+        Super => Ok(dynamic::negate(value)),
         Interval => Ok(dates::NEGATE_INTERVAL.apply([value], Interval)),
         sql_type if sql_type.is_integer() => numeric(Typed::integer(0).coerce(sql_type)?, Subtract, value),
         sql_type if sql_type.is_number() => Ok(math::NEGATE.apply([value], sql_type)),

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{BinaryExpr, Case, Expr, Operator, lit};
 use mayfly_catalog::{Result, SqlType};
 
 use super::Typed;
+use crate::functions::documents::READERS;
 use crate::functions::keys::OPAQUE;
 use crate::{Arithmetic, Cast, IntoSql};
 
@@ -133,7 +134,7 @@ pub(crate) fn risky_operand(expr: &Expr) -> Option<usize> {
     match (Arithmetic::of(&call.func), Cast::of(&call.func)) {
         (Some(Arithmetic::Divide | Arithmetic::Modulo), _) => Some(1),
         (_, Some(Cast::Rounding | Cast::Truncating)) => Some(0),
-        _ => None,
+        _ => READERS.contains(&call.name()).then_some(0),
     }
 }
 

@@ -51,6 +51,7 @@ pub(crate) fn convert(array: &ArrayRef, target: SqlType, cast: Cast, style: &Sty
     let source = &standardize(array, target)?;
     let conversion = Conversion { source, target, cast, style };
     match source.data_type() {
+        _ if target == SqlType::Super => super::document::from_file(source),
         DataType::Utf8View => conversion.text(|row| source.as_string_view().value(row)),
         DataType::BinaryView => conversion.binary(source.as_binary_view()),
         _ if matches!(target, SqlType::Char(_) | SqlType::Varchar(_)) => {

@@ -3,6 +3,7 @@
 pub mod calendar;
 pub(crate) mod convert;
 pub(crate) mod datetime;
+pub(crate) mod document;
 pub(crate) mod interval;
 pub(crate) mod number;
 pub(crate) mod number_format;

@@ -33,6 +33,7 @@ impl Style {
                     let _ = time((utc + self.offset).rem_euclid(DAY), &mut text);
                     text.push_str(&offset_text(self.offset));
                 }
+                SqlType::Super => super::document::print(array.as_binary_view().value(row), &mut text),
                 _ => self.print(array, row, &mut text),
             }
             if let SqlType::Char(length) = sql_type {

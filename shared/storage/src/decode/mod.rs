@@ -81,7 +81,7 @@ impl Decoder {
 
     /// Decodes `bytes`, the chunk of the file's column `column`.
     pub fn decode(&mut self, group: &RowGroup, column: usize, bytes: Bytes) -> Result<Decoded> {
-        let metadata = group.file.parquet.metadata().row_group(group.number).column(column);
+        let metadata = group.file.parquet.metadata().row_group(group.number).column(group.file.first_leaf(column));
         let chunks = Arc::new(Chunks(vec![(group.chunk(column).span.offset, bytes)]));
         let pages = SerializedPageReader::new(chunks, metadata, group.rows(), None).and_then(Iterator::collect);
         let pages = pages.map_err(|cause| undecodable(&group.store, &group.file.key, cause))?;

@@ -46,6 +46,8 @@ impl Pipeline {
         (*aggregate.mode() == AggregateMode::Partial && !keys.has_grouping_set()).then_some(())?;
         let mut filters = Vec::new();
         let (scan, columns) = flatten(aggregate.input(), &mut filters)?;
+        // The kernels would take a Variant's pages for those of a VARBYTE.
+        (!scan.reads_super()).then_some(())?;
         let over_scan = |expr: &Expression| Some(inline(expr, &columns)?.0);
         let calls = aggregate.aggr_expr().iter().zip(aggregate.filter_expr()).map(|(call, filter)| {
             let [argument] = &call.expressions()[..] else { return None };

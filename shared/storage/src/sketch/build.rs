@@ -96,7 +96,8 @@ impl ColumnSketcher {
 
     /// The sketches that say more than the file's `zone` does.
     pub fn finish(self, zone: &Zone) -> Vec<(SketchKind, Vec<Block>)> {
-        if is_constant(zone) {
+        // A column that has values and no hashes is one of SUPER values, which are not sought by their bytes.
+        if is_constant(zone) || self.bytes() == 0 {
             return Vec::new();
         }
         let distinct = self.distinct();

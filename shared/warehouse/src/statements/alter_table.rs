@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mayfly_catalog::{Column, DataFile, Distribution, Error, Object, Result, SqlState, TEMP_SCHEMA, Table};
+use mayfly_catalog::{Column, DataFile, Distribution, Error, Object, Result, SqlState, SqlType, TEMP_SCHEMA, Table};
 use mayfly_dialect::{Alter, Alteration, Change, ColumnChange, Filling, RelationKind, TableName, is_stored_alike};
 use mayfly_storage::StoredTable;
 
@@ -108,6 +108,12 @@ async fn change(context: &mut Context<'_>, old: Arc<Table>, changes: &[Change]) 
             Change::DropKey { name, cascade, .. } => keys::drop(context, &mut table, name, *cascade).await?,
             Change::Layout(layout) => layout.arrange(definition)?,
         }
+    }
+    let has_super = table.definition.columns.iter().any(|column| column.sql_type == SqlType::Super);
+    if has_super && context.transaction.publication(table.id).await?.is_some() {
+        let message =
+            format!("\"{}\" is published, and Iceberg v2 has no type for SUPER; UNPUBLISH it first", table.name);
+        return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
     }
     let files = files_to_convert(context, &stored, &table).await?;
     if !files.is_empty() {

@@ -13,7 +13,7 @@ pub(super) async fn change(context: &mut Context<'_>, statement: &Dml) -> Result
     let relations = context.relations(&statement.reads).await?;
     let mut other_names = Vec::new();
     for name in statement.reads.tables().into_iter().filter(|name| name.name == table.name && name.version.is_none()) {
-        if context.object(&name).await?.id() == table.id {
+        if relations.contains_key(&name) && context.object(&name).await?.id() == table.id {
             other_names.push(name);
         }
     }

@@ -19,9 +19,9 @@ pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) ->
         if name.version.is_some() {
             return Err(Error::unsupported("AS OF in a view"));
         } else if statement.late_binding {
-            reads_temporary |= check_late_name(context, &name).await? == TEMP_SCHEMA;
+            reads_temporary |= !query.may_be_path(&name) && check_late_name(context, &name).await? == TEMP_SCHEMA;
         } else {
-            let object = context.object(&name).await?;
+            let Some(object) = query.unless_path(&name, context.object(&name).await)? else { continue };
             reads_temporary |= object.schema() == TEMP_SCHEMA;
             sources.push((name, object));
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use mayfly_catalog::{Changes, DataFile, Error, Result, SqlState};
+use mayfly_catalog::{Changes, DataFile, Error, Result, SqlState, SqlType};
 use mayfly_dialect::TableName;
 use mayfly_storage::{Export, is_exportable, is_stale, point_to_newest, pointer_of};
 
@@ -21,6 +21,13 @@ pub(super) async fn publish(context: &mut Context<'_>, name: &TableName) -> Resu
     let table = context.table(name).await?;
     if table.is_temporary() {
         let message = format!("cannot publish \"{}\", which is a temporary table", table.name);
+        return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
+    }
+    if let Some(column) = table.definition.columns.iter().find(|column| column.sql_type == SqlType::Super) {
+        let message = format!(
+            "cannot publish \"{}\": Iceberg v2 has no type for the SUPER column \"{}\"; publish a copy with JSON_SERIALIZE of it",
+            table.name, column.name
+        );
         return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
     }
     let (warehouse, transaction) = (context.warehouse, &mut *context.transaction);

@@ -89,8 +89,10 @@ async fn view_body(transaction: &mut Transaction, view: &View) -> Result<String>
         return Ok(format!("{columns}AS\n{}\nWITH NO SCHEMA BINDING", view.sql));
     }
     let mut objects = HashMap::new();
-    for name in parse_view(view)?.tables() {
-        let object = source_of(transaction, view, &name).await.map_err(|error| in_view(view, error))?;
+    let query = parse_view(view)?;
+    for name in query.tables() {
+        let found = source_of(transaction, view, &query, &name).await.map_err(|error| in_view(view, error))?;
+        let Some(object) = found else { continue };
         objects.extend(view.source(name.schema.as_deref(), &name.name).map(|source| (name, (source, object))));
     }
     let query = replace_tables(view, |mention, could_mean| {
