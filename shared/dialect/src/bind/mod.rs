@@ -8,6 +8,7 @@ mod call;
 pub(crate) mod change;
 mod correlation;
 mod cost;
+mod drawn_once;
 mod expr;
 mod from;
 mod grouping;
@@ -201,7 +202,10 @@ impl<'a> Binder<'a> {
 
     /// The plan of a whole statement, as DataFusion can take it.
     fn finish(&mut self, rows: Rows) -> Result<LogicalPlan> {
-        let plan = Arc::unwrap_or_clone(self.join_subqueries(rows)?.plan);
+        let mut plan = Arc::unwrap_or_clone(self.join_subqueries(rows)?.plan);
+        if self.inlining.marks > 0 {
+            plan = self.draw_once(plan).sql()?;
+        }
         sharing::unshare_single_uses(plan).sql()
     }
 

@@ -8,11 +8,11 @@ use datafusion::sql::sqlparser::ast;
 use mayfly_catalog::{Error, Function, Result, SqlState, ViewCall};
 use uuid::Uuid;
 
-use super::cost::{Spent, visit};
+use super::cost::Spent;
+use super::drawn_once::marked;
 use super::scope::{Field, Scope};
 use super::values::evaluate;
 use super::{Binder, Relations, grouping, refuse, subquery};
-use crate::functions::keys::OPAQUE;
 use crate::functions::no_such_function;
 use crate::grammar::function::invalid;
 use crate::limits::{MAX_FUNCTION_DEPTH, too_complex};
@@ -50,7 +50,7 @@ pub(super) struct Inlining {
     /// Those that the statement's own text has called.
     used: BTreeMap<TableName, BTreeSet<Uuid>>,
     /// Random arguments so far.
-    marks: i32,
+    pub marks: i32,
 }
 
 /// Checks the body of a new function, which `relations` must have.
@@ -130,19 +130,11 @@ impl<'a> Binder<'a> {
         let result = self.body(function, &fields);
         self.inlining.stack.pop();
         let mut result = result.map_err(|error| in_function(function, error))?;
-        for value in values {
-            let mut copies = 0;
-            visit(&result.expr, &mut |node| copies += usize::from(*node == value.expr));
-            if copies > 1 && value.expr.is_volatile() {
-                let name = function.full_name();
-                return Err(Error::unsupported(format!(
-                    "a random argument that {name} uses twice (compute it in a subquery)"
-                )));
-            }
-            // An aggregate makes its query a grouping, even if the function ignores it.
-            if copies == 0 && grouping::has_aggregate(&value.expr) {
-                result = case(vec![(value.expr.is_null(), result.clone())], result, "CASE")?;
-            }
+        // An aggregate makes its query a grouping, even if the function ignores it.
+        if let Some(total) = values.into_iter().find(|value| grouping::has_aggregate(&value.expr))
+            && !grouping::has_aggregate(&result.expr)
+        {
+            result = case(vec![(total.expr.is_null(), result.clone())], result, "CASE")?;
         }
         Ok(result)
     }
@@ -167,7 +159,7 @@ impl<'a> Binder<'a> {
     }
 
     /// A random argument must have one value however often the body names it. Where there is only one row it is drawn
-    /// now. Elsewhere it is marked, so that copies of it can be told from other random values.
+    /// now, since VALUES has no plan to compute it in.
     fn pinned(&mut self, value: Typed, scope: &Scope) -> Result<Typed> {
         if !value.expr.is_volatile() {
             return Ok(value);
@@ -178,7 +170,7 @@ impl<'a> Binder<'a> {
             return Ok(value.with_expr(lit(evaluate(value.expr.clone())?)));
         }
         self.inlining.marks += 1;
-        Ok(value.with_expr(OPAQUE.apply([value.clone(), Typed::integer(self.inlining.marks)], value.sql_type).expr))
+        Ok(marked(value, self.inlining.marks))
     }
 }
 

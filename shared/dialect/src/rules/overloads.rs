@@ -35,6 +35,7 @@ impl Typed {
         const PLACES_OF_A_FLOAT: u8 = 15;
         let value = self.beside(sql_type)?;
         match (has_size, sql_type, value.sql_type.digits()) {
+            (false, Decimal { .. }, None) if value.is_untyped() => value.coerce(sql_type),
             (false, Decimal { .. }, Some((precision, scale))) => value.coerce(Decimal { precision, scale }),
             (false, Decimal { .. }, None) => {
                 value.assign(what, Decimal { precision: MAX_PRECISION, scale: PLACES_OF_A_FLOAT })

@@ -200,7 +200,14 @@ impl fmt::Display for Zone {
             Self::Named(zone) => f.write_str(zone.name()),
             Self::Posix { offset, standard, summer } => {
                 let (west, summer) = (offset_text(-offset), summer.map(|name| name.to_string()).unwrap_or_default());
-                write!(f, "{standard}{}{}{summer}", &west[..1], west[1..].strip_prefix('0').unwrap_or(&west[1..]))
+                // After these two a bare number would look odd.
+                let has_sign = offset > 0 || ["UTC", "GMT"].contains(&standard.to_string().as_str());
+                write!(
+                    f,
+                    "{standard}{}{}{summer}",
+                    &west[..usize::from(has_sign)],
+                    west[1..].strip_prefix('0').unwrap_or(&west[1..])
+                )
             }
         }
     }
