@@ -131,6 +131,9 @@ impl Binder<'_> {
         is_distinct: bool,
         step: impl FnOnce(&mut Self, Rows) -> Result<Rows>,
     ) -> Result<Rows> {
+        // DataFusion tells the rows that it has had by their bytes.
+        let ignores_case = first.fields.iter().any(|field| field.value.ignores_case());
+        refuse(&[(is_distinct && ignores_case, "a recursive UNION without ALL of case-insensitive text")])?;
         let names = first.fields.iter().map(|field| self.fresh(&field.name)).collect_vec();
         let named =
             |(field, name): (&Field, &String)| Field { value: field.value.with_expr(column(name)), ..field.clone() };

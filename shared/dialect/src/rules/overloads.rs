@@ -34,7 +34,8 @@ impl Typed {
     pub(crate) fn declared(self, what: &str, DeclaredType { sql_type, has_size }: DeclaredType) -> Result<Self> {
         const PLACES_OF_A_FLOAT: u8 = 15;
         let value = self.beside(sql_type)?;
-        match (has_size, sql_type, value.sql_type.digits()) {
+        let collation = value.collation;
+        let converted = match (has_size, sql_type, value.sql_type.digits()) {
             (false, Decimal { .. }, None) if value.is_untyped() => value.coerce(sql_type),
             (false, Decimal { .. }, Some((precision, scale))) => value.coerce(Decimal { precision, scale }),
             (false, Decimal { .. }, None) => {
@@ -42,7 +43,8 @@ impl Typed {
             }
             (false, ..) => value.assign(what, Varchar(crate::types::MAX_VARCHAR)),
             _ => value.assign(what, sql_type),
-        }
+        };
+        Ok(converted?.collated(collation))
     }
 }
 
