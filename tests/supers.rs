@@ -111,6 +111,7 @@ fn a_long_array_is_not_copied_for_each_of_its_elements() {
     // Copies would take 70 GB.
     for fanout in [1, 3] {
         assert_eq!(db.lines(&format!("set fanout to {fanout}; {sql}")), ["100000|5000050000|100000"]);
+        assert_eq!(db.lines("select (select sum(e) from t.d.a e where e > t.d.n) from t"), ["4999949999"]);
     }
 }
 

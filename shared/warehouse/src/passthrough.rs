@@ -218,7 +218,8 @@ impl ExecutionPlan for PassthroughExec {
         let batches = batches.map(move |batch| {
             let batch = batch?;
             // The window copies its input into one batch.
-            reservation.try_grow(2 * mayfly_dialect::size_of_rows(&batch))?;
+            // After unnesting, many rows share the bytes of one value.
+            reservation.try_grow(2 * mayfly_dialect::size_of_rows(&batch).min(batch.get_array_memory_size()))?;
             Ok(batch)
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))

@@ -11,7 +11,7 @@ use super::calendar::{DAY, Part, checked_timestamp};
 use super::number::{self, decimal_to_double, fits, float_to_decimal, one_nan, rescale};
 use super::print::print;
 use super::sketch::Sketch;
-use super::{Fault, datetime, interval};
+use super::{Fault, datetime, document, interval};
 use crate::{IntoSql, Style, arrow_type};
 
 /// A value that does not fit its column.
@@ -51,8 +51,8 @@ pub(crate) fn convert(array: &ArrayRef, target: SqlType, cast: Cast, style: &Sty
     let source = &standardize(array, target)?;
     let conversion = Conversion { source, target, cast, style };
     match source.data_type() {
-        _ if target == SqlType::Super => super::document::from_file(source),
         DataType::Utf8View => conversion.text(|row| source.as_string_view().value(row)),
+        _ if target == SqlType::Super => document::from_file(source),
         DataType::BinaryView => conversion.binary(source.as_binary_view()),
         _ if matches!(target, SqlType::Char(_) | SqlType::Varchar(_)) => {
             convert(&printed(source, style), target, cast, style)
@@ -177,7 +177,7 @@ impl<'a> Conversion<'a> {
                 self.collect::<StringViewArray, _>(|row| self.fit_text(text(row)))
             }
             SqlType::Varbyte(_) => self.collect::<BinaryViewArray, _>(|row| self.fit_bytes(text(row).as_bytes())),
-            SqlType::Super => Err(mismatch(self.source.data_type(), self.target)),
+            SqlType::Super => document::from_file(self.source),
             SqlType::HllSketch => self.collect::<StringViewArray, _>(|row| Ok(Sketch::parse(text(row))?.text())),
             SqlType::Date => self.each::<Date32Type>(|row| datetime::parse_date(text(row), self.style)),
             SqlType::Time | SqlType::TimeTz => self.each::<Time64MicrosecondType>(|row| {

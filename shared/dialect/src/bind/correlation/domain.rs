@@ -4,11 +4,16 @@
 //! ```text
 //! count of b where b.k < $k    =>    (d.k, count of b join domain d on b.k < d.k grouped by d.k) where d.k = $k
 //! ```
+//!
+//! A SUPER value that the subquery unnests is in the domain as a digest. It would otherwise be hashed and compared, whole,
+//! for each of its own elements.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::Column;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::*;
@@ -20,6 +25,7 @@ use super::plans::*;
 use super::{Correlated, is_correlated};
 use crate::IntoDataFusion;
 use crate::bind::{Binder, column, from};
+use crate::functions::documents::conversions::digest;
 use crate::operators::{Marked, Purpose};
 
 /// A plan that is computed for each value of a domain, and the columns that hold those values.
@@ -37,8 +43,11 @@ impl<'b> Binder<'b> {
         subquery: &Correlated,
         compute: impl FnOnce(&mut Unnester<'_, 'b>) -> Result<ForEach>,
     ) -> Result<Lifted> {
-        let each = compute(&mut Unnester { binder: self, outer, subquery, shared: HashMap::new() })?;
-        Ok(Lifted { conditions: are_same(&each.domain, &subquery.parameters, each.plan.schema())?, plan: each.plan })
+        let mut unnester =
+            Unnester { binder: self, outer, subquery, digested: digested(subquery)?, shared: HashMap::new() };
+        let each = compute(&mut unnester)?;
+        let conditions = are_same(&each.domain, &unnester.keys(&subquery.parameters), each.plan.schema())?;
+        Ok(Lifted { conditions, plan: each.plan })
     }
 
     /// The distinct combinations of some values.
@@ -59,6 +68,8 @@ pub(super) struct Unnester<'u, 'b> {
     binder: &'u mut Binder<'b>,
     outer: Plan,
     subquery: &'u Correlated,
+    /// The places of the parameters for which the domain holds digests.
+    digested: Vec<usize>,
     /// What has become of the plans that are computed once for several uses.
     shared: HashMap<usize, ForEach>,
 }
@@ -69,7 +80,17 @@ impl Unnester<'_, '_> {
             let each = self.domain()?;
             return Ok(ForEach { plan: join(plan.clone(), each.plan, JoinType::Inner, None)?, ..each });
         }
+        let reads_digested = self.digested.iter().any(|at| reads(plan, &self.subquery.parameters[*at]));
         match plan.as_ref() {
+            LogicalPlan::Filter(node) if reads_digested => {
+                let (each, values) = self.push_with_values(&node.input)?;
+                Ok(ForEach { plan: filter(each.plan, vec![self.localize(&node.predicate, &values)?])?, ..each })
+            }
+            LogicalPlan::Projection(node) if reads_digested => {
+                let (each, values) = self.push_with_values(&node.input)?;
+                let exprs = [self.localize_named(&node.expr, &values)?, each.domain.clone()].concat();
+                Ok(ForEach { plan: project(each.plan, exprs)?, ..each })
+            }
             LogicalPlan::Aggregate(node) => self.push_aggregate(node),
             LogicalPlan::Join(node) => self.push_join(node),
             LogicalPlan::Limit(node) => self.push_limit(node),
@@ -112,7 +133,29 @@ impl Unnester<'_, '_> {
     }
 
     fn domain(&mut self) -> Result<ForEach> {
-        self.binder.domain(&self.outer, &self.subquery.arguments)
+        self.binder.domain(&self.outer, &self.keys(&self.subquery.arguments))
+    }
+
+    /// What stands in the domain for the parameters, or for their arguments.
+    fn keys(&self, values: &[Expr]) -> Vec<Expr> {
+        let mut keys = values.to_vec();
+        self.digested.iter().for_each(|at| keys[*at] = digest(values[*at].clone()));
+        keys
+    }
+
+    /// Also gives a column with the value of each parameter, digested or not.
+    fn push_with_values(&mut self, input: &Plan) -> Result<(ForEach, Vec<Expr>)> {
+        let arguments = &self.subquery.arguments;
+        let wanted = self.keys(arguments).into_iter().chain(self.digested.iter().map(|at| arguments[*at].clone()));
+        let ForEach { plan: known, domain: mut keys } = self.binder.domain(&self.outer, &wanted.collect_vec())?;
+        let (whole, mut values) = (keys.split_off(arguments.len()), keys.clone());
+        self.digested.iter().zip(whole).for_each(|(at, value)| values[*at] = value);
+        if !is_correlated(input) {
+            return Ok((ForEach { plan: join(input.clone(), known, JoinType::Inner, None)?, domain: keys }, values));
+        }
+        let each = self.push(input)?;
+        let matching = conjunction(are_same(&each.domain, &keys, each.plan.schema())?);
+        Ok((ForEach { plan: join(each.plan, known, JoinType::Inner, matching)?, ..each }, values))
     }
 
     /// Replaces parameters by the domain's columns.
@@ -215,6 +258,26 @@ impl Unnester<'_, '_> {
         let domain = kept.domain.into_iter().zip(other.domain).map(either).try_collect()?;
         self.binder.with_new_domain(ForEach { plan, domain }, [columns(&node.left), columns(&node.right)].concat())
     }
+}
+
+/// The binary parameters of a subquery that unnests, if only filters and projections read them.
+fn digested(Correlated { plan, parameters, .. }: &Correlated) -> Result<Vec<usize>> {
+    let mut places = Vec::new();
+    if plan.exists(|node| Ok(matches!(node, LogicalPlan::Unnest(_))))? {
+        for (at, parameter) in parameters.iter().enumerate() {
+            let is_plain = |node: &LogicalPlan| matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Projection(_));
+            let is_binary = parameter.get_type(plan.schema())? == DataType::BinaryView;
+            if is_binary && !plan.exists(|node| Ok(!is_plain(node) && reads(node, parameter)))? {
+                places.push(at);
+            }
+        }
+    }
+    Ok(places)
+}
+
+/// Whether the node's own expressions do.
+fn reads(node: &LogicalPlan, parameter: &Expr) -> bool {
+    node.expressions().iter().any(|expr| expr.exists(|part| Ok(part == parameter)).unwrap_or(true))
 }
 
 fn under_names(each: ForEach, kept: Vec<Expr>, names: &[String]) -> Result<ForEach> {

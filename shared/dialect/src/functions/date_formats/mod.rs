@@ -42,9 +42,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
 const MOST_GROWTH: u32 = 8;
 
 fn bind_to_char(mut call: Call) -> Result<Typed> {
-    // Text counts as a number if the format has a place for a digit, and none for a year or an hour.
+    // Text or a SUPER value counts as a number if the format has a place for a digit, and none for a year or an hour.
     if let [value, format] = call.args.as_mut_slice()
-        && value.sql_type.is_text()
+        && (value.sql_type.is_text() || value.sql_type == Super)
         && format.constant_text().is_some_and(|format| {
             format.contains(['0', '9']) && !["YY", "HH"].iter().any(|it| format.to_uppercase().contains(it))
         })

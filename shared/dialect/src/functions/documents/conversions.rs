@@ -3,10 +3,12 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryViewBuilder, StringViewBuilder};
+use arrow::array::{ArrayRef, BinaryViewArray, BinaryViewBuilder, StringViewBuilder};
 use arrow::datatypes::Int16Type;
+use datafusion::logical_expr::Expr;
 use mayfly_catalog::SqlType::{self, *};
 use mayfly_catalog::{Error, Result, SqlState};
+use ring::digest::SHA256;
 
 use super::setting;
 use crate::error::excerpt;
@@ -24,6 +26,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
     Function::hidden(KEY),
     Function::hidden(KEY_LIKE),
     Function::hidden(ORDER),
+    Function::hidden(DIGEST),
 ];
 
 /// The type of keys, which only kernels and DataFusion's operators see.
@@ -51,11 +54,22 @@ pub(crate) const ORDER: Kernel = Kernel::new("super_order", |args| {
     Ok(args.map_optional::<Int16Type>(order))
 });
 
+const DIGEST: Kernel = Kernel::new("digest", |args| {
+    let value = args.bytes(0);
+    let digests = (0..args.rows).map(|row| args.is_valid(row).then(|| ring::digest::digest(&SHA256, value(row))));
+    Ok(Arc::new(digests.collect::<BinaryViewArray>()))
+});
+
 const SPELLING: Kernel = Kernel::new("super_spelling", spell);
 
 /// Text that reads as the value in the type `target`. Where there is none it is NULL if `is_lax`, or else an error.
 pub(crate) fn spelling(value: Typed, target: SqlType, is_lax: bool) -> Typed {
     SPELLING.apply([value, Typed::text(target.to_string()), setting(is_lax)], TEXT)
+}
+
+/// A few bytes that stand for a binary value, and for no other.
+pub(crate) fn digest(value: Expr) -> Expr {
+    DIGEST.apply([Typed::new(value, BYTES)], BYTES).expr
 }
 
 /// Either kind of null has none.

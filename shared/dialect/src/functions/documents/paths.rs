@@ -72,9 +72,10 @@ pub(crate) fn attribute(value: Typed, name: Typed, environment: &Environment) ->
     ATTRIBUTE.apply([value, name, is_lax(environment)], Super)
 }
 
-/// `value[index]`. Text names an attribute, as it is written.
+/// `value[index]`. Text names an attribute, as it is written, unless it is a literal that spells an integer.
 pub(crate) fn subscript(value: Typed, index: Typed, environment: &Environment) -> Result<Typed> {
-    match index.sql_type {
+    let is_position = index.is_untyped() && index.constant_text().is_none_or(|text| text.parse::<i64>().is_ok());
+    match if is_position { BigInt } else { index.sql_type } {
         text if text.is_text() => Ok(attribute(value, index, environment)),
         SmallInt | Integer | BigInt | Decimal { scale: 0, .. } | Super => {
             Ok(ELEMENT.apply([value, index.coerce(BigInt)?, is_lax(environment)], Super))
