@@ -32,7 +32,7 @@ BUGS = [
     ),
     Bug("a lost answer counts as a failure", "commit.rs", "self.in_doubt = Some((version, error.clone()));", ""),
     Bug(
-        "reads are not checked at the commit", "changes.rs", "entry.version) == seen", "entry.version) == seen || true"
+        "reads are not checked at the commit", "changes.rs", "if now == seen", "if true || now == seen"
     ),
     Bug("VACUUM ignores a newer bitmap", "file_set.rs", "if *expected != reading(&file)", "if false"),
     Bug("a delete ignores a VACUUM", "file_set.rs", "any(|edit| edit.rows.is_some())", "any(|_| false)"),

@@ -173,6 +173,7 @@ fn ddl_against_ddl() {
         ("drop table accounts", "create view v as select id from accounts"),
         ("alter table accounts drop column id", "create view v as select id from accounts"),
         ("drop schema s", "create table s.t (v int)"),
+        ("alter schema s rename to r", "create table s.t (v int)"),
         ("alter table accounts rename to t", "alter table audit rename to t"),
     ];
     for (first, second) in pairs.into_iter().flat_map(|(one, other)| [(one, other), (other, one)]) {
@@ -207,5 +208,61 @@ fn what_commutes_does_not_conflict() {
         b.run("vacuum accounts");
         assert!(b.version() > before);
         assert_eq!(a.lines("commit; select total from audit"), ["107"]);
+    });
+}
+
+#[test]
+fn going_back_to_a_savepoint_forgets_no_read() {
+    with_two_sessions(|a, b| {
+        a.run("begin; savepoint s; select sum(balance) from accounts");
+        a.error("select 1 / 0");
+        a.run("rollback to s; insert into audit values (200)");
+        b.run("update accounts set balance = 0");
+        assert_eq!(balances(a), ["100", "100"]);
+        cannot_commit(a);
+
+        a.run("begin; savepoint s; select sum(balance) from accounts; rollback to s; insert into audit values (0)");
+        b.run("update accounts set balance = 1");
+        cannot_commit(a);
+    });
+}
+
+#[test]
+fn a_dependent_view_that_is_dropped_meanwhile_is_no_conflict() {
+    const VIEWS: &str = "create view v as select id, total from accounts, audit; create view w as select id from v";
+    for change in ["drop table accounts cascade", "alter table accounts drop column balance"] {
+        with_two_sessions(|a, b| {
+            a.run(&format!("{VIEWS}; begin; {change}"));
+            b.run("drop table audit cascade");
+            assert_eq!(a.lines("commit; select count(*) from pg_views where schemaname = 'public'"), ["0"]);
+        });
+    }
+    // These leave something that the drop has not seen.
+    let others = [
+        "drop view w; create view w as select 1 as id",
+        "create or replace view w as select 1 as id",
+        "alter view w rename to x",
+        "create view x as select id from w",
+    ];
+    for other in others {
+        with_two_sessions(|a, b| {
+            a.run(&format!("{VIEWS}; begin; drop table accounts cascade"));
+            b.run(other);
+            cannot_commit(a);
+        });
+    }
+}
+
+#[test]
+fn the_system_tables_keep_to_the_snapshot_and_cause_no_conflict() {
+    const LOOK: &str =
+        "select (select count(*) from svv_columns where table_schema = 'public'), sum(tbl_rows) from svv_table_info";
+    with_two_sessions(|a, b| {
+        assert_eq!(a.lines(&format!("begin; {LOOK}")), ["3|2"]);
+        b.run(
+            "create table new (v int); insert into accounts values (3, 3); alter table accounts add column extra int",
+        );
+        assert_eq!(a.lines(LOOK), ["3|2"]);
+        assert_eq!(a.lines(&format!("insert into audit values (1); commit; {LOOK}")), ["5|4"]);
     });
 }

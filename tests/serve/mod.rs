@@ -1,5 +1,6 @@
 //! A real `mayfly serve` on free loopback ports, and the clients that talk to it.
 
+mod catalog;
 mod copy;
 mod endings;
 mod extended;
@@ -89,7 +90,12 @@ impl Server {
         static PYTHON: LazyLock<String> = LazyLock::new(|| {
             tool(r#"python_environment clients tests/clients/requirements.txt; echo "$cache/clients/bin/python""#)
         });
-        let mut command = self.command(&PYTHON);
+        self.pytest_with(&PYTHON, file);
+    }
+
+    #[track_caller]
+    fn pytest_with(&self, python: &str, file: &str) {
+        let mut command = self.command(python);
         command.args(["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--disable-warnings"]);
         let Run { status, stdout, stderr } =
             command.arg(format!("{ROOT}/tests/clients/{file}")).output().unwrap().into();

@@ -13,6 +13,9 @@ use crate::head::State;
 use crate::temporary::is_temporary;
 use crate::{DataFile, Deletes, Error, FileSet, Result, Sketches, Snapshot, SqlState, Stamp, TableId, Temporary};
 
+/// The version of each entry that was seen, or `None` if there was no entry.
+pub(crate) type Reads = BTreeMap<EntryKey, Option<u64>>;
+
 /// A plain value: one function can begin a transaction and another commit it.
 ///
 /// The methods that take a table are for one that the transaction has looked up or created, and those that take a file
@@ -27,7 +30,9 @@ pub struct Changes {
     pub(crate) base: u64,
     /// The oldest commit whose objects it refers to.
     pub(crate) oldest: u64,
-    pub(crate) reads: BTreeMap<EntryKey, Option<u64>>,
+    pub(crate) reads: Reads,
+    #[serde(default)]
+    pub(crate) reads_unless_removed: Reads,
     pub(crate) writes: Writes,
     pub(crate) files: BTreeMap<TableId, FileChanges>,
     /// The whole warehouse goes back to this.
@@ -49,6 +54,16 @@ impl Changes {
     /// The same changes under an id of their own, so that their statement can go on to commit others.
     pub fn apart(self) -> Self {
         Self { id: crate::ambient::new_id().simple().to_string(), ..self }
+    }
+
+    /// What it has read, without what it has written.
+    pub fn only_reads(&self) -> Self {
+        Self::nothing(self.id.clone(), self.base).with_reads_of(self)
+    }
+
+    /// Its own writes, for a transaction that has undone those of `later` and still knows what that has read.
+    pub fn with_reads_of(self, later: &Self) -> Self {
+        Self { reads: later.reads.clone(), reads_unless_removed: later.reads_unless_removed.clone(), ..self }
     }
 
     /// The id under which the transaction holds locks.
@@ -168,7 +183,9 @@ impl Changes {
         if !self.is_empty() && (self.base < horizon.staging || self.oldest < horizon.history.number) {
             return Err(lost("garbage collection has passed the commit on which this transaction began"));
         }
-        let checks: Vec<_> = self.reads.iter().map(|(key, seen)| check_read(latest, key, *seen)).collect();
+        let strict = self.reads.iter().map(|(key, seen)| check_read(latest, key, *seen, false));
+        let lenient = self.reads_unless_removed.iter().map(|(key, seen)| check_read(latest, key, *seen, true));
+        let checks: Vec<_> = strict.chain(lenient).collect();
         stream::iter(checks).buffered(OBJECTS_AT_ONCE).try_collect::<()>().await?;
 
         let mut writes = match &self.restore {
@@ -208,8 +225,9 @@ pub(crate) fn file_set(value: Option<Value>) -> FileSet {
     }
 }
 
-async fn check_read(latest: &Snapshot, key: &EntryKey, seen: Option<u64>) -> Result<()> {
-    if latest.get(key).await?.map(|entry| entry.version) == seen {
+async fn check_read(latest: &Snapshot, key: &EntryKey, seen: Option<u64>, may_be_removed: bool) -> Result<()> {
+    let now = latest.get(key).await?.map(|entry| entry.version);
+    if now == seen || may_be_removed && now.is_none() {
         return Ok(());
     }
     Err(lost(&format!("another transaction changed {}, which this one had read", describe(latest, key).await?)))

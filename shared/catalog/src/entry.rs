@@ -83,6 +83,8 @@ pub(crate) enum EntryKey {
     Name(SchemaId, String),
     Object(Uuid),
     Comments(Uuid),
+    /// Absent for what the first superuser owns.
+    Owner(Uuid),
     /// The marker of the views and tables that depend on an object.
     Dependents(Uuid),
     /// An object, and a view that reads it or a table that references it.
@@ -117,6 +119,7 @@ impl EntryKey {
             | Self::Object(id)
             | Self::Function(id)
             | Self::Comments(id)
+            | Self::Owner(id)
             | Self::Dependents(id)
             | Self::Dependent(id, _)
             | Self::Rows(id)
@@ -145,6 +148,7 @@ pub(crate) enum Value {
     Function(Arc<Function>),
     Object(Object),
     Comments(BTreeMap<u32, String>),
+    Owner(u32),
     Files(FileSet),
     Publication(Arc<Publication>),
     Roster(Roster),

@@ -10,18 +10,21 @@
 //! DELETE, UPDATE, MERGE    Name, Object, Rows   Rows, Files       and the edited files must be as they were
 //! VACUUM                   Name, Object         Files             likewise; it fails no reader of Rows
 //! ```
+//!
+//! Dependents are read only to be dropped, or to make sure that they are not in the way. Had one been gone already, the
+//! outcome would be the same, so those reads still stand if another transaction removes what they saw.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::changes::file_set;
+use crate::changes::{Reads, file_set};
 use crate::entry::{EntryKey, Value};
 use crate::temporary::{TEMP_SCHEMA_ID, is_temporary};
 use crate::{
-    Changes, DataFile, Error, FileSet, Object, Publication, Result, SchemaId, Snapshot, Stamp, TEMP_SCHEMA, Table,
-    TableId, View, ambient,
+    Changes, DataFile, Error, FileSet, Function, Object, Publication, Result, SchemaId, Snapshot, Stamp, TEMP_SCHEMA,
+    Table, TableId, View, ambient,
 };
 
 #[derive(Clone)]
@@ -65,13 +68,34 @@ impl Transaction {
     }
 
     /// The caller has seen that the name is free.
-    pub fn create_schema(&mut self, name: &str) {
-        self.changes.write(EntryKey::Schema(name.to_owned()), Some(Value::Id(ambient::new_id())));
+    pub fn create_schema(&mut self, name: &str) -> SchemaId {
+        let id = ambient::new_id();
+        self.changes.write(EntryKey::Schema(name.to_owned()), Some(Value::Id(id)));
+        id
+    }
+
+    /// The caller has seen that the new name is free.
+    pub async fn rename_schema(&mut self, id: SchemaId, old: &str, new: &str) -> Result<()> {
+        for mut member in self.members(id).await? {
+            match &mut member {
+                Object::Table(table) => new.clone_into(&mut Arc::make_mut(table).schema),
+                Object::View(view) => new.clone_into(&mut Arc::make_mut(view).schema),
+            }
+            self.changes.write(EntryKey::Object(member.id()), Some(Value::Object(member)));
+        }
+        self.changes.write(EntryKey::Schema(new.to_owned()), Some(Value::Id(id)));
+        for function in self.functions(Some(old)).await? {
+            self.put_function(Function { schema: new.to_owned(), ..Arc::unwrap_or_clone(function) }).await?;
+        }
+        self.changes.write(EntryKey::Schema(old.to_owned()), None);
+        Ok(())
     }
 
     /// The caller has seen that the schema is empty.
     pub fn drop_schema(&mut self, name: &str, id: SchemaId) {
-        for key in [EntryKey::Schema(name.to_owned()), EntryKey::Members(id), EntryKey::Comments(id)] {
+        for key in
+            [EntryKey::Schema(name.to_owned()), EntryKey::Members(id), EntryKey::Comments(id), EntryKey::Owner(id)]
+        {
             self.changes.write(key, None);
         }
     }
@@ -156,9 +180,12 @@ impl Transaction {
     /// Drops the object with its rows, comments and publication. The caller drops its dependents, and its schema later.
     pub async fn remove(&mut self, object: &Object) -> Result<()> {
         use EntryKey::*;
+        // If a dependent goes meanwhile, its name must not have passed to another.
+        let name = Name(self.schema_of(object).await?, object.name().to_owned());
+        self.get_unless_removed(name).await?;
         self.unlink(object).await?;
         let id = object.id();
-        for key in [Object(id), Comments(id), Dependents(id), Rows(id), Files(id), Publication(id)] {
+        for key in [Object(id), Comments(id), Owner(id), Dependents(id), Rows(id), Files(id), Publication(id)] {
             self.changes.write(key, None);
         }
         self.changes.files.remove(&id);
@@ -226,12 +253,20 @@ impl Transaction {
     }
 
     pub(crate) async fn get(&mut self, key: EntryKey) -> Result<Option<Value>> {
+        self.read(key, |changes| &mut changes.reads).await
+    }
+
+    async fn get_unless_removed(&mut self, key: EntryKey) -> Result<Option<Value>> {
+        self.read(key, |changes| &mut changes.reads_unless_removed).await
+    }
+
+    async fn read(&mut self, key: EntryKey, reads: fn(&mut Changes) -> &mut Reads) -> Result<Option<Value>> {
         if key.is_temporary() {
             return Ok(self.changes.temporary.entries.get(&key).cloned());
         }
         let entry = self.snapshot.get(&key).await?;
         let written = self.changes.writes.get(&key).cloned();
-        self.changes.reads.insert(key, entry.as_ref().map(|entry| entry.version));
+        reads(&mut self.changes).insert(key, entry.as_ref().map(|entry| entry.version));
         Ok(written.unwrap_or(entry.map(|entry| entry.value)))
     }
 
@@ -242,7 +277,7 @@ impl Transaction {
     async fn users_of(&mut self, id: Uuid) -> Result<Vec<Object>> {
         let marker = EntryKey::Dependents(id);
         let committed = if is_temporary(id) { Default::default() } else { self.snapshot.neighbours(&marker).await? };
-        self.get(marker).await?;
+        self.get_unless_removed(marker).await?;
         let range = EntryKey::Dependent(id, Uuid::nil())..=EntryKey::Dependent(id, Uuid::max());
         let keys: BTreeSet<EntryKey> = (committed.range(range.clone()).map(|(key, _)| key))
             .chain(self.changes.writes.range(range.clone()).map(|(key, _)| key))
@@ -252,9 +287,10 @@ impl Transaction {
         let mut users = Vec::new();
         for key in keys {
             if let EntryKey::Dependent(_, user) = key
-                && self.get(key).await?.is_some()
+                && self.get_unless_removed(key).await?.is_some()
+                && let Some(Value::Object(object)) = self.get_unless_removed(EntryKey::Object(user)).await?
             {
-                users.extend(self.object_by_id(user).await?);
+                users.push(object);
             }
         }
         Ok(users)

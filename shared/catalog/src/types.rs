@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::PgType;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SqlType {
     SmallInt,
@@ -25,6 +27,7 @@ pub enum SqlType {
     Timestamp,
     TimestampTz,
     Varbyte(u32),
+    Postgres(PgType),
     /// A scalar, an array or an object, whose type only the value knows.
     Super,
     /// A HyperLogLog sketch, held as its text.
@@ -47,6 +50,7 @@ impl fmt::Display for SqlType {
             Self::Char(bytes) => write!(f, "character({bytes})"),
             Self::Varchar(bytes) => write!(f, "character varying({bytes})"),
             Self::Super => f.write_str("super"),
+            Self::Postgres(pg_type) => pg_type.fmt(f),
             Self::Date => f.write_str("date"),
             Self::Time => f.write_str("time without time zone"),
             Self::TimeTz => f.write_str("time with time zone"),

@@ -7,7 +7,7 @@ use crate::bind::check_default;
 use crate::error::syntax;
 use crate::grammar::create_table::{ColumnRef, SortStyle, Style};
 use crate::limits::{MAX_INTERLEAVED_COLUMNS, MAX_SORT_KEY_COLUMNS, MAX_TABLE_COLUMNS};
-use crate::types::Family;
+use crate::types::{Family, TEXT};
 use crate::{Element, Planned, TableLayout};
 
 impl TableLayout {
@@ -37,7 +37,8 @@ impl TableLayout {
             return Err(syntax("CREATE TABLE AS names more columns than its query has"));
         }
         let columns = result.iter().enumerate().map(|(index, column)| {
-            let plain = Column::new(0, self.names.get(index).unwrap_or(&column.name), column.sql_type);
+            let sql_type = if matches!(column.sql_type, SqlType::Postgres(_)) { TEXT } else { column.sql_type };
+            let plain = Column::new(0, self.names.get(index).unwrap_or(&column.name), sql_type);
             Element::Column(Column { case_insensitive: query.case_insensitive[index], ..plain })
         });
         Self { elements: columns.collect(), ..self.clone() }.definition(&[])
@@ -90,6 +91,9 @@ pub fn check_column(column: &Column) -> Result<()> {
     }
     if column.case_insensitive && !column.sql_type.is_text() {
         return Err(invalid(format!("column \"{name}\" must be CHAR or VARCHAR to have a collation")));
+    }
+    if let SqlType::Postgres(pg_type) = column.sql_type {
+        return Err(Error::unsupported(format!("column \"{name}\": storing type {pg_type}")));
     }
     match &column.identity {
         None => check_default(column),

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Utc};
 use datafusion::execution::SessionState;
-use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_catalog::{ADMIN, ADMIN_ID, Error, Result, SqlState};
 
 use crate::error::excerpt;
-use crate::{Seed, Style};
+use crate::{Directory, Lookup, Seed, Style};
 
 /// An extension of DataFusion's session. The default is for learning the types of a view or a DEFAULT, which must not
 /// depend on who asks.
@@ -31,6 +31,11 @@ pub struct Environment {
     pub backends: Vec<i32>,
     /// What the statement's calls of PG_CANCEL_BACKEND and PG_TERMINATE_BACKEND ask for.
     pub signals: Mutex<Vec<Signal>>,
+    pub user: String,
+    pub user_id: u32,
+    pub last_copy_count: u64,
+    /// What the statement's functions know of the catalog. With `None`, every look-up is empty.
+    pub directories: Option<Mutex<BTreeMap<Lookup, Directory>>>,
 }
 
 #[derive(Debug, Clone)]
@@ -63,6 +68,10 @@ impl Default for Environment {
             pid: 0,
             backends: Vec::new(),
             signals: Mutex::default(),
+            user: ADMIN.into(),
+            user_id: ADMIN_ID,
+            last_copy_count: 0,
+            directories: None,
         }
     }
 }

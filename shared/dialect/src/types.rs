@@ -14,6 +14,9 @@ pub(crate) const MAX_VARBYTE: u32 = 1_024_000;
 /// Text whose length is not known.
 pub(crate) const TEXT: SqlType = SqlType::Varchar(MAX_VARCHAR);
 
+/// The type of a name in the catalog.
+pub(crate) const NAME: SqlType = SqlType::Varchar(crate::MAX_NAME_BYTES as u32);
+
 /// A column of a statement's result.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResultColumn {
@@ -32,7 +35,7 @@ pub fn arrow_type(sql_type: SqlType) -> DataType {
         SqlType::Real => DataType::Float32,
         SqlType::Double => DataType::Float64,
         SqlType::Boolean => DataType::Boolean,
-        SqlType::Char(_) | SqlType::Varchar(_) | SqlType::HllSketch => DataType::Utf8View,
+        SqlType::Char(_) | SqlType::Varchar(_) | SqlType::HllSketch | SqlType::Postgres(_) => DataType::Utf8View,
         SqlType::Date => DataType::Date32,
         SqlType::Time | SqlType::TimeTz => DataType::Time64(TimeUnit::Microsecond),
         SqlType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
@@ -84,7 +87,7 @@ pub(crate) fn type_named(name: &str) -> Option<SqlType> {
         "timestamp with time zone" => TimestampTz,
         "hllsketch" => HllSketch,
         "interval" => Interval,
-        _ => return None,
+        _ => Postgres(mayfly_catalog::PgType::named(name)?),
     })
 }
 
@@ -142,8 +145,7 @@ impl Family for SqlType {
         match (self, self.digits()) {
             (Self::Char(bytes) | Self::Varchar(bytes) | Self::Varbyte(bytes), _) => bytes.min(MAX_VARCHAR),
             (_, Some((precision, scale))) => u32::from(precision) + if scale == 0 { 1 } else { 3 },
-            (Self::Super, _) => MAX_VARCHAR,
-            (Self::HllSketch, _) => MAX_VARCHAR,
+            (Self::Super | Self::HllSketch | Self::Postgres(_), _) => MAX_VARCHAR,
             (Self::Boolean, _) => 5,
             (Self::Interval, _) => 80,
             _ => 40,

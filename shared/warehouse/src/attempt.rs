@@ -158,6 +158,9 @@ impl Attempts {
         if let Some(changes) = changes {
             summary.tag = warehouse.commit(changes, summary.tag).await?;
         }
+        if let Some(Ok(count)) = summary.tag.strip_prefix("COPY ").map(str::parse) {
+            session.last_copy_count = count;
+        }
         match (ended, &session.block) {
             (Some((_, Some(holder))), _) => warehouse.unlock(&holder).await,
             (None, Some(block)) if block.has_locks => warehouse.renew(&block.id, BLOCK_LEASE).await,

@@ -45,13 +45,16 @@ impl Warehouse {
 
     /// Returns the statement's tag. As in Postgres, BEGIN inside a block does nothing, nor do the others outside one.
     pub(crate) async fn control(&self, session: &mut Session, request: &Request, control: Control) -> Result<String> {
-        match (control, session.transaction()) {
+        match (&control, session.transaction()) {
+            (Control::Savepoint(verb, name), _) => {
+                session.savepoint(*verb, name).map(Into::into).inspect_err(|_| session.fail())
+            }
             (Control::Begin { .. } | Control::Set { .. }, Some(TransactionStatus::Failed)) => Err(in_failed_block()),
-            (Control::Begin { read_only }, None) => {
+            (&Control::Begin { read_only }, None) => {
                 session.begin(request.id.clone(), read_only.unwrap_or(session.check_writable().is_err()));
                 Ok("BEGIN".into())
             }
-            (Control::Begin { read_only } | Control::Set { read_only }, _) => {
+            (&Control::Begin { read_only } | &Control::Set { read_only }, _) => {
                 if let (Some(block), Some(read_only)) = (&mut session.block, read_only) {
                     if read_only && block.changes.as_ref().is_some_and(|changes| !changes.is_empty()) {
                         session.fail();
@@ -130,6 +133,7 @@ impl Session {
         }
         let Some(block) = &mut self.block else { return Ok(Some(changes)) };
         block.changes = (!changes.is_unstarted()).then_some(changes);
+        block.savepoints.note(block.changes.as_ref());
         Ok(None)
     }
 

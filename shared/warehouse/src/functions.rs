@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mayfly_catalog::{Error, Function, Result, SqlState, Transaction, View};
 use mayfly_dialect::{Calls, Functions, Overloads, TableName, parse_body};
 
-const BUILT_IN_SCHEMA: &str = "pg_catalog";
+use crate::system::PG_CATALOG;
 
 /// What a query that calls these names may reach. `path` has the schemas that are searched.
 pub(crate) async fn reached_by(
@@ -54,7 +54,7 @@ async fn look_up(transaction: &mut Transaction, path: &[String], names: &[TableN
     for name in names {
         let functions = named(transaction, path, name).await?;
         if let Some(first) = functions.first() {
-            let hide_built_in = name.schema.is_some() || place(BUILT_IN_SCHEMA) > place(&first.schema);
+            let hide_built_in = name.schema.is_some() || place(PG_CATALOG) > place(&first.schema);
             calls.insert(name.clone(), Overloads { functions, hide_built_in });
         }
     }

@@ -6,16 +6,25 @@ use mayfly_catalog::{Column, Error, Object, Result, SqlState, TEMP_SCHEMA, Table
 use mayfly_dialect::{RelationKind, TableName};
 
 use crate::statements::Context;
+use crate::system::{self, LISTED_TEMP_SCHEMA, PG_CATALOG, SystemTable};
+
+/// How the names of Redshift's own system tables begin.
+const REDSHIFTS_PREFIXES: &[&str] =
+    &["stl_", "stv_", "svcs_", "svl_", "svv_", "sys_connection_", "sys_load_", "sys_query_", "sys_serverless_"];
 
 impl Context<'_> {
     pub async fn object(&mut self, name: &TableName) -> Result<Object> {
-        object(self.transaction, &self.session.search_path, name).await
+        self.relation(name).await?.stored()
+    }
+
+    pub async fn relation(&mut self, name: &TableName) -> Result<Found> {
+        relation(self.transaction, &self.session.schemas(), name).await
     }
 
     /// `None` only with `if_exists`.
     pub async fn object_if(&mut self, if_exists: bool, name: &TableName) -> Result<Option<Object>> {
         match if_exists {
-            true => find(self.transaction, &self.session.search_path, name).await,
+            true => find(self.transaction, &self.session.schemas(), name).await,
             false => self.object(name).await.map(Some),
         }
     }
@@ -27,7 +36,7 @@ impl Context<'_> {
 
     /// The name of the schema in which a new relation belongs, and whatever has its name there already.
     pub async fn place_for_new(&mut self, name: &TableName) -> Result<(String, Option<Object>)> {
-        for schema_name in schemas_for(&self.session.search_path, name) {
+        for schema_name in &name.schema.clone().map_or_else(|| self.session.schemas(), |schema| vec![schema]) {
             if let Some(schema) = self.transaction.schema(schema_name).await? {
                 return Ok((schema_name.to_owned(), self.transaction.object(schema, &name.name).await?));
             }
@@ -41,12 +50,24 @@ impl Context<'_> {
     }
 }
 
-pub(crate) async fn object(transaction: &mut Transaction, search_path: &[String], name: &TableName) -> Result<Object> {
-    match (find(transaction, search_path, name).await?, &name.schema) {
-        (Some(object), _) => Ok(object),
-        (None, Some(schema)) if transaction.schema(schema).await?.is_none() => Err(no_schema(schema)),
-        (None, _) => Err(Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" does not exist"))),
+/// What a query may read.
+#[derive(Clone)]
+pub(crate) enum Found {
+    Stored(Object),
+    System(&'static SystemTable),
+}
+
+pub(crate) async fn relation(transaction: &mut Transaction, search_path: &[String], name: &TableName) -> Result<Found> {
+    if let Some(found) = search(transaction, search_path, name).await? {
+        return Ok(found);
     }
+    Err(match name.schema.as_deref().map(stored_name) {
+        Some(schema) if !system::is_system(schema) && transaction.schema(schema).await?.is_none() => no_schema(schema),
+        None | Some(PG_CATALOG) if REDSHIFTS_PREFIXES.iter().any(|prefix| name.name.starts_with(prefix)) => {
+            Error::unsupported(format!("the system table {}", name.name))
+        }
+        _ => Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" does not exist")),
+    })
 }
 
 pub(crate) fn as_table(object: Object) -> Result<Arc<Table>> {
@@ -70,36 +91,61 @@ pub(crate) fn already_exists(object: &Object) -> Error {
     Error::new(SqlState::DUPLICATE_TABLE, format!("relation \"{}\" already exists", object.name()))
 }
 
+/// For a name that no stored schema has.
 pub(crate) fn no_schema(name: &str) -> Error {
+    if system::is_system(name) {
+        return read_only(&format!("schema \"{name}\""));
+    }
     Error::new(SqlState::INVALID_SCHEMA_NAME, format!("schema \"{name}\" does not exist"))
 }
 
-/// Temporary relations come first, unless the search path gives them a place.
+/// Refuses a system table.
 pub(crate) async fn find(
     transaction: &mut Transaction,
     search_path: &[String],
     name: &TableName,
 ) -> Result<Option<Object>> {
-    let mut schemas = schemas_for(search_path, name);
-    if name.schema.is_none() && !schemas.contains(&TEMP_SCHEMA) {
-        schemas.insert(0, TEMP_SCHEMA);
+    search(transaction, search_path, name).await?.map(Found::stored).transpose()
+}
+
+/// Temporary relations come first and then the system's, unless the search path gives them a place.
+pub(crate) fn search_order(search_path: &[String]) -> Vec<&str> {
+    let named = search_path.iter().map(|schema| stored_name(schema));
+    let implied = [TEMP_SCHEMA, PG_CATALOG].into_iter().filter(|schema| !named.clone().any(|other| other == *schema));
+    implied.chain(named.clone()).collect()
+}
+
+impl Found {
+    fn stored(self) -> Result<Object> {
+        match self {
+            Self::Stored(object) => Ok(object),
+            Self::System(table) => Err(read_only(&format!("\"{}.{}\"", table.schema, table.name))),
+        }
     }
-    for schema_name in schemas {
-        if let Some(schema) = transaction.schema(schema_name).await?
+}
+
+async fn search(transaction: &mut Transaction, search_path: &[String], name: &TableName) -> Result<Option<Found>> {
+    for schema_name in name.schema.as_deref().map_or_else(|| search_order(search_path), |it| vec![stored_name(it)]) {
+        if system::is_system(schema_name) {
+            if let Some(table) = system::find(schema_name, &name.name) {
+                return Ok(Some(Found::System(table)));
+            }
+        } else if let Some(schema) = transaction.schema(schema_name).await?
             && let Some(object) = transaction.object(schema, &name.name).await?
         {
-            return Ok(Some(object));
+            return Ok(Some(Found::Stored(object)));
         }
     }
     Ok(None)
 }
 
-fn schemas_for<'a>(search_path: &'a [String], name: &'a TableName) -> Vec<&'a str> {
-    match &name.schema {
-        Some(schema) => vec![schema],
-        // There are no users to have schemas named after them.
-        None => search_path.iter().map(String::as_str).filter(|schema| *schema != "$user").collect(),
-    }
+fn stored_name(schema: &str) -> &str {
+    if schema == LISTED_TEMP_SCHEMA { TEMP_SCHEMA } else { schema }
+}
+
+fn read_only(subject: &str) -> Error {
+    let message = format!("permission denied: {subject} belongs to the system, and can only be queried as it is now");
+    Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
 }
 
 fn wrong_kind(object: &Object) -> Error {

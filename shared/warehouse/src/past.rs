@@ -18,11 +18,11 @@ impl Context<'_> {
     pub async fn object_at(&mut self, name: &TableName, version: &Version) -> Result<(Object, Transaction)> {
         let (point, mut past) = self.past(version).await?;
         // Not a read: the past does not depend on it.
-        let now = names::find(&mut self.transaction.clone(), &self.session.search_path, name).await?;
+        let now = names::find(&mut self.transaction.clone(), &self.session.schemas(), name).await?;
         if now.as_ref().is_some_and(|object| object.schema() == TEMP_SCHEMA) {
             return Err(Error::unsupported(format!("the history of the temporary relation \"{name}\"")));
         }
-        let then = match (names::find(&mut past, &self.session.search_path, name).await?, now) {
+        let then = match (names::find(&mut past, &self.session.schemas(), name).await?, now) {
             (None, Some(renamed)) => past.object_by_id(renamed.id()).await?,
             (then, _) => then,
         };

@@ -43,6 +43,9 @@ impl Warehouse {
         if session.transaction() == Some(TransactionStatus::Failed) {
             return Err(in_failed_block());
         }
+        if matches!(statement, Statement::Copy(_)) {
+            session.last_copy_count = 0;
+        }
         let attempts = Attempts::new(request.clone(), session.take_along());
         session.fail();
         attempts.run(self, Some(statement), None, session, sink).await

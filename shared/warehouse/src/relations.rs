@@ -1,45 +1,74 @@
 //! From the names in a query to the tables and views that the binder reads.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use mayfly_catalog::{Error, Object, Result, SqlState, Transaction, View};
-use mayfly_dialect::{MAX_VIEW_DEPTH, Named, Query, Relations, TableName, ViewQuery, in_view, parse_view};
+use mayfly_catalog::{Column, Error, Object, Result, SqlState, TEMP_SCHEMA, Transaction, View, ViewSource};
+use mayfly_dialect::{
+    Directory, Environment, Lookup, MAX_VIEW_DEPTH, Named, Query, Relations, TableName, ViewQuery, in_view, parse_view,
+};
 use mayfly_storage::StoredTable;
 use uuid::Uuid;
 
+use crate::names::{self, Found};
 use crate::statements::Context;
-use crate::{functions, names};
+use crate::system::{INFORMATION_SCHEMA, PG_CATALOG, Source};
+use crate::{Session, functions};
+
+const SYSTEM_FIRST: [&str; 3] = [PG_CATALOG, INFORMATION_SCHEMA, TEMP_SCHEMA];
 
 impl Context<'_> {
     /// The tables and views that `query` reads, as the transaction sees them.
     pub async fn relations(&mut self, query: &Query) -> Result<Relations> {
         let mut relations = Relations::new();
-        relations.functions = functions::reached_by(self.transaction, &self.session.search_path, query.calls()).await?;
-        let mut resolver = Resolver::new(self.transaction).searching(&self.session.search_path);
+        relations.functions = functions::reached_by(self.transaction, &self.session.schemas(), query.calls()).await?;
+        let mut resolver = Resolver::new(self.transaction, self.session);
         for name in query.tables().into_iter().filter(|name| name.version.is_none()) {
-            let found = names::object(resolver.transaction, &self.session.search_path, &name).await;
-            let Some(object) = query.unless_path(&name, found)? else { continue };
-            relations.insert(name, resolver.resolve(object).await?);
+            let found = names::relation(resolver.transaction, &self.session.schemas(), &name).await;
+            let Some(found) = query.unless_path(&name, found)? else { continue };
+            relations.insert(name, resolver.resolve(found).await?);
         }
+        let (source, mut lookups) = (resolver.source, resolver.lookups);
         for name in query.tables() {
             if let Some(version) = &name.version {
                 let (object, mut past) = self.object_at(&name, version).await?;
-                relations
-                    .insert(name, Resolver::new(&mut past).searching(&self.session.search_path).resolve(object).await?);
+                let mut resolver = Resolver::new(&mut past, self.session);
+                relations.insert(name, resolver.resolve(Found::Stored(object)).await?);
+                lookups.extend(resolver.lookups);
             }
         }
+        lookups.extend(lookups_of(query, &relations));
+        if !lookups.is_empty() {
+            self.look_up(&source.unwrap_or_else(|| Source::new(self.transaction, self.session)), lookups).await?;
+        }
         Ok(relations)
+    }
+
+    /// Gives the statement's functions what they need to know of the catalog.
+    async fn look_up(&mut self, source: &Source, lookups: BTreeSet<Lookup>) -> Result<()> {
+        for lookup in lookups {
+            let is_wasted = self.is_describing() && matches!(lookup, Lookup::Columns | Lookup::Queries | Lookup::Sizes);
+            let directory = if is_wasted { Directory::new(Vec::new()) } else { source.directory(lookup).await? };
+            Environment::of(&self.engine.state).provide(lookup, directory);
+            // Drivers ask for the search path as they connect, which must not date the block that follows.
+            if lookup != Lookup::SearchPath {
+                self.transaction.keep_snapshot();
+            }
+        }
+        Ok(())
     }
 }
 
 /// Loads each table and view once, however often it is named.
 pub(crate) struct Resolver<'a> {
     pub transaction: &'a mut Transaction,
+    session: &'a Session,
     with_rows: bool,
-    /// Where the functions are that late-binding views and other functions call without a schema.
-    search_path: Vec<String>,
+    /// Of the system tables, once one is named.
+    source: Option<Arc<Source>>,
+    /// What the functions in views need to know of the catalog.
+    lookups: BTreeSet<Lookup>,
     /// The views that enclose the one being loaded, outermost first.
     path: Vec<Uuid>,
     /// Each with the number of views stacked in it.
@@ -47,32 +76,41 @@ pub(crate) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(transaction: &'a mut Transaction) -> Self {
-        Self {
-            transaction,
-            with_rows: true,
-            search_path: vec!["public".into()],
-            path: Vec::new(),
-            loaded: HashMap::new(),
-        }
+    pub fn new(transaction: &'a mut Transaction, session: &'a Session) -> Self {
+        let (source, lookups, path, loaded) = Default::default();
+        Self { transaction, session, with_rows: true, source, lookups, path, loaded }
     }
 
     /// For learning what columns a query has, perhaps as the view `within`. Its tables are empty, so that it does not
     /// conflict with their writers.
-    pub fn without_rows(transaction: &'a mut Transaction, within: Option<Uuid>) -> Self {
-        Self { with_rows: false, path: Vec::from_iter(within), ..Self::new(transaction) }
+    pub fn without_rows(transaction: &'a mut Transaction, session: &'a Session, within: Option<Uuid>) -> Self {
+        Self { with_rows: false, path: Vec::from_iter(within), ..Self::new(transaction, session) }
     }
 
-    pub fn searching(self, search_path: &[String]) -> Self {
-        Self { search_path: search_path.to_vec(), ..self }
+    pub async fn resolve(&mut self, found: Found) -> Result<Named> {
+        Ok(self.load(found).await?.0)
     }
 
-    pub async fn resolve(&mut self, object: Object) -> Result<Named> {
-        Ok(self.load(object).await?.0)
+    /// Those that it has now.
+    pub async fn columns(&mut self, found: Found) -> Result<Vec<Column>> {
+        let depth = self.path.len();
+        // After a failure the path still has the views that led to it.
+        match self.resolve(found).await.inspect_err(|_| self.path.truncate(depth))? {
+            Named::View(view) => mayfly_dialect::view_columns(&view),
+            Named::Table(relation) => Ok(relation.columns),
+        }
     }
 
-    fn load(&mut self, object: Object) -> BoxFuture<'_, Result<(Named, usize)>> {
+    fn load(&mut self, found: Found) -> BoxFuture<'_, Result<(Named, usize)>> {
         Box::pin(async move {
+            let object = match found {
+                Found::Stored(object) => object,
+                Found::System(table) => {
+                    self.transaction.keep_snapshot();
+                    let source = self.source.get_or_insert_with(|| Source::new(self.transaction, self.session));
+                    return Ok((Named::Table(source.relation(table)?), 0));
+                }
+            };
             let id = object.id();
             if self.path.contains(&id) {
                 let message = format!("view \"{}\" reads itself; replace a view of the cycle", object.full_name());
@@ -101,13 +139,26 @@ impl<'a> Resolver<'a> {
         let query = parse_view(view)?;
         let (mut relations, mut depth) = (Relations::new(), 0);
         relations.functions = match view.binding {
-            Some(_) => functions::reached_by_view(self.transaction, &self.search_path, view).await?,
-            None => functions::reached_by(self.transaction, &self.search_path, query.calls()).await?,
+            Some(_) => functions::reached_by_view(self.transaction, &self.session.schemas(), view).await?,
+            None => functions::reached_by(self.transaction, &self.session.schemas(), query.calls()).await?,
         };
+        self.lookups.extend(lookups_of(&query, &relations));
         self.path.push(view.id);
         for name in query.tables() {
-            let Some(object) = source_of(self.transaction, view, &query, &name).await? else { continue };
-            let (named, below) = self.load(object).await?;
+            let found = match view.source(name.schema.as_deref(), &name.name) {
+                Some(source) => Found::Stored(source_of(self.transaction, source, &name).await?),
+                // A late-binding view gives each name its schema. A bound one has a source for all but a system table
+                // and a path into a SUPER value.
+                None => match query.unless_path(
+                    &name,
+                    names::relation(self.transaction, &SYSTEM_FIRST.map(String::from), &name).await,
+                )? {
+                    Some(found @ Found::System(_)) => found,
+                    Some(found) if view.binding.is_none() && name.schema.is_some() => found,
+                    _ => continue,
+                },
+            };
+            let (named, below) = self.load(found).await?;
             relations.insert(name, named);
             depth = depth.max(below);
         }
@@ -116,22 +167,15 @@ impl<'a> Resolver<'a> {
     }
 }
 
-/// What a name in a view's query stands for now. `None` is for a path into a SUPER value.
-pub(crate) async fn source_of(
-    transaction: &mut Transaction,
-    view: &View,
-    query: &Query,
-    name: &TableName,
-) -> Result<Option<Object>> {
-    let Some(source) = view.source(name.schema.as_deref(), &name.name) else {
-        if query.may_be_path(name) && (view.binding.is_some() || name.schema.is_none()) {
-            return Ok(None);
-        }
-        // A late-binding view gives each name its schema.
-        return query.unless_path(name, names::object(transaction, &[], name).await);
-    };
+/// What a name in a bound view's query stands for now.
+pub(crate) async fn source_of(transaction: &mut Transaction, source: &ViewSource, name: &TableName) -> Result<Object> {
     // Other sessions cannot see a temporary view, and so it does not stop them from dropping its tables.
-    transaction.object_by_id(source.id).await?.map(Some).ok_or_else(|| {
+    transaction.object_by_id(source.id).await?.ok_or_else(|| {
         Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" has been dropped; replace the view"))
     })
+}
+
+/// What a query and the users' functions that it reaches need to know of the catalog.
+fn lookups_of<'q>(query: &'q Query, relations: &'q Relations) -> impl Iterator<Item = &'q Lookup> {
+    query.lookups().iter().chain(relations.functions.bodies.values().flat_map(|body| &body.0.lookups))
 }

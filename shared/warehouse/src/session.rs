@@ -8,6 +8,7 @@ use mayfly_catalog::{ADMIN, ADMIN_ID, Changes, Temporary};
 use serde::{Deserialize, Serialize};
 
 use crate::cursor::OpenCursor;
+use crate::savepoint::Savepoints;
 use crate::statements::prepare::Kept;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +33,7 @@ pub struct Session {
     pub(crate) user_id: u32,
     pub(crate) prepared: BTreeMap<String, Arc<Kept>>,
     pub(crate) cursors: BTreeMap<String, OpenCursor>,
+    pub(crate) last_copy_count: u64,
     pub(crate) block: Option<Block>,
 }
 
@@ -57,6 +59,8 @@ pub(crate) struct Block {
     /// What SET LOCAL has hidden, and COMMIT goes back to.
     #[serde(default)]
     pub overridden: BTreeMap<String, Option<String>>,
+    #[serde(default)]
+    pub savepoints: Savepoints,
     /// What ROLLBACK goes back to.
     pub before: Box<Session>,
 }
@@ -79,6 +83,7 @@ impl Default for Session {
             user_id: ADMIN_ID,
             prepared: BTreeMap::new(),
             cursors: BTreeMap::new(),
+            last_copy_count: 0,
             block: None,
         }
     }
@@ -120,6 +125,7 @@ impl Session {
             has_locks: false,
             changes: None,
             overridden: BTreeMap::new(),
+            savepoints: Savepoints::default(),
             before,
         });
     }
@@ -127,11 +133,21 @@ impl Session {
     /// Undoes the block's settings and temporary objects, and returns it.
     pub(crate) fn roll_back(&mut self) -> Option<Block> {
         let mut block = self.block.take()?;
-        let mut before = std::mem::take(&mut *block.before);
-        self.temporary.roll_back(std::mem::take(&mut before.temporary));
-        self.cursors.retain(|name, cursor| cursor.hold && before.cursors.contains_key(name));
-        let Self { temporary, prepared, cursors, .. } = std::mem::take(self);
-        *self = Self { temporary, prepared, cursors, ..before };
+        self.cursors.retain(|_, cursor| cursor.hold);
+        self.return_to(std::mem::take(&mut *block.before));
         Some(block)
+    }
+
+    /// Becomes what it was, but for what no transaction undoes.
+    pub(crate) fn return_to(&mut self, mut earlier: Self) {
+        self.temporary.roll_back(std::mem::take(&mut earlier.temporary));
+        self.cursors.retain(|name, _| earlier.cursors.contains_key(name));
+        let Self { temporary, prepared, cursors, last_copy_count, .. } = std::mem::take(self);
+        *self = Self { temporary, prepared, cursors, last_copy_count, ..earlier };
+    }
+
+    /// The search path, with the user's name for `$user`.
+    pub(crate) fn schemas(&self) -> Vec<String> {
+        self.search_path.iter().map(|schema| if schema == "$user" { &self.user } else { schema }).cloned().collect()
     }
 }

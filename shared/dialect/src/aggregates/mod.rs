@@ -1,6 +1,7 @@
 //! Aggregate and window functions: their type rules, and the accumulators where DataFusion's answer differently.
 
 mod accumulators;
+mod array_agg;
 mod collected;
 mod custom;
 mod dynamic;
@@ -81,6 +82,10 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     ),
     Function::new(&["string_agg"], listagg::bind)
         .doc("STRING_AGG(value, delimiter [ORDER BY ...])", "The same, with empty strings and of any length."),
+    Function::new(&["array_agg"], array_agg::bind).doc(
+        "ARRAY_AGG(value [ORDER BY ...])",
+        "A [Postgres array](system-tables.md#postgress-types) of the values, NULLs too.",
+    ),
     Function::new(&["hll"], sketches::count)
         .doc("HLL(value)", "About how many distinct values there are, by a [sketch](text.md#sketches)."),
     Function::new(&["hll_create_sketch"], sketches::create)

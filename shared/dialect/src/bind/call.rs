@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 use mayfly_catalog::{Error, Result};
 
+use super::row_functions::{gives_rows, last_name};
 use super::scope::Scope;
 use super::{Binder, grouping, refuse};
 use crate::aggregates::{Call, Order};
@@ -22,7 +23,11 @@ impl Binder<'_> {
     pub(super) fn call(&mut self, function: &ast::Function, scope: &Scope) -> Result<Typed> {
         let name = parts(&function.name).join(".");
         let name = name.strip_prefix("pg_catalog.").unwrap_or(&name);
+        if gives_rows(&last_name(function)) {
+            return Err(Error::unsupported(format!("{name} anywhere but in FROM or a select list")));
+        }
         let (written, duplicates, clauses) = match &function.args {
+            FunctionArguments::Subquery(query) if name == "array" => return self.array_of_rows(query, scope),
             FunctionArguments::List(list) => (list.args.as_slice(), list.duplicate_treatment, list.clauses.as_slice()),
             FunctionArguments::None => (&[][..], None, &[][..]),
             FunctionArguments::Subquery(_) => return Err(Error::unsupported(format!("{name} of a subquery"))),

@@ -15,7 +15,8 @@ use super::subquery::Position;
 use super::{Binder, grouping};
 use crate::Arithmetic;
 use crate::error::{excerpt, syntax};
-use crate::functions::{math, patterns, strings};
+use crate::functions::system_information::BARE;
+use crate::functions::{math, patterns, postgres_arrays, strings};
 use crate::grammar::tokens::{IS_DISTINCT_FROM, IS_NOT_DISTINCT_FROM};
 use crate::limits::MAX_BRACKETS;
 use crate::names::fold;
@@ -127,6 +128,7 @@ impl Binder<'_> {
                 let value = self.expr(expr, scope)?;
                 self.cast(value, data_type, false)
             }
+            Syntax::Array(array) if array.named => self.array(&array.elem, scope),
             Syntax::Subquery(query) => self.scalar_subquery(query, scope),
             Syntax::Exists { subquery, negated } => self.exists(subquery, *negated, scope).map(Typed::boolean),
             Syntax::InSubquery { expr, subquery, negated } => {
@@ -136,8 +138,9 @@ impl Binder<'_> {
                 let is_all = matches!(syntax, Syntax::AllOp { .. });
                 // `x < ALL (...)` is `NOT x >= ANY (...)`.
                 let op = comparison(compare_op).and_then(|op| if is_all { op.negate() } else { Some(op) });
-                let (Some(op), Syntax::Subquery(query)) = (op, right.as_ref()) else {
-                    return Err(Error::unsupported("ANY or ALL with anything but a comparison and a subquery"));
+                let op = op.ok_or_else(|| Error::unsupported("ANY or ALL with anything but a comparison"))?;
+                let Syntax::Subquery(query) = right.as_ref() else {
+                    return self.any_member(left, op, right, is_all, scope);
                 };
                 self.any_row(left, op, query, is_all, scope, position).map(Typed::boolean)
             }
@@ -152,6 +155,9 @@ impl Binder<'_> {
         match (fold(name).as_str(), name.quote_style) {
             ("sysdate", None) => self.function("sysdate", Vec::new()),
             ("default", None) => Err(syntax("DEFAULT can be only a whole value in the VALUES of an INSERT")),
+            (bare, None) if BARE.contains(&bare) => {
+                self.dotted([name], scope).or_else(|_| self.function(bare, Vec::new()))
+            }
             _ => self.dotted([name], scope),
         }
     }
@@ -207,6 +213,7 @@ impl Binder<'_> {
             Divide => arithmetic(left, Arithmetic::Divide, right),
             Modulo => arithmetic(left, Arithmetic::Modulo, right),
             PGExp => self.function("power", vec![left, right]),
+            StringConcat if left.member().or(right.member()).is_some() => postgres_arrays::concatenate(left, right),
             StringConcat => strings::concatenate(vec![left, right]),
             BitwiseAnd => math::bitwise(left, math::BIT_AND, op, right),
             BitwiseOr => math::bitwise(left, math::BIT_OR, op, right),

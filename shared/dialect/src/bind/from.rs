@@ -113,7 +113,7 @@ impl Binder<'_> {
             return self.iterate(one_row(), &iteration, CROSS, outer);
         }
         self.cost.charge(Spent::RELATION)?;
-        let (mut rows, alias, mut name) = match factor {
+        let (rows, alias, name) = match factor {
             TableFactor::Table { name, alias, args, with_hints, with_ordinality, sample, version, .. } => {
                 refuse(&[
                     (!with_hints.is_empty(), "a table hint"),
@@ -124,10 +124,24 @@ impl Binder<'_> {
                 let name = TableName::versioned(name, version.as_ref())?;
                 let label = alias.as_ref().map_or(name.name.clone(), |alias| fold(&alias.name));
                 let rows = match args {
-                    Some(args) => self.table_function(&name, &args.args, &label)?,
+                    Some(args) if ZONE_LISTS.contains(&name.name.as_str()) && args.args.is_empty() => {
+                        self.zone_list(&name.name, false)?
+                    }
+                    Some(args) if name.name != SERIES => {
+                        let (rows, alias) = self.function_rows(&name, &args.args, alias.as_ref(), outer)?;
+                        return named(rows, &alias, Some(name));
+                    }
+                    Some(args) => self.table_function(&args.args, &label)?,
                     None => self.named_table(&name, &label, outer)?,
                 };
                 (rows, alias, Some(name))
+            }
+            TableFactor::UNNEST { alias, array_exprs, with_offset, with_ordinality, .. } => {
+                refuse(&[(*with_offset || *with_ordinality, "UNNEST WITH OFFSET or ORDINALITY")])?;
+                let args = array_exprs.iter().map(|array| FunctionArg::Unnamed(FunctionArgExpr::Expr(array.clone())));
+                let name = TableName::bare("unnest".into());
+                let (rows, alias) = self.function_rows(&name, &args.collect_vec(), alias.as_ref(), outer)?;
+                return named(rows, &alias, Some(name));
             }
             TableFactor::Derived { subquery, alias, sample, .. } => {
                 refuse(&[(sample.is_some(), "TABLESAMPLE")])?;
@@ -151,20 +165,7 @@ impl Binder<'_> {
             }
             other => return Err(Error::unsupported(format!("{} in FROM", excerpt(&other.to_string())))),
         };
-        rows.fields.retain(|field| !field.merged);
-        if let Some(alias) = alias {
-            rows = rename_columns(rows, alias)?;
-            name = Some(TableName::bare(fold(&alias.name)));
-        }
-        let table = name.map(Arc::new);
-        for field in &mut rows.fields {
-            field.table = table.clone();
-            // A column of NULLs can still become anything, but a column of strings is text from here on.
-            if field.value.origin == Origin::Quoted {
-                field.value.origin = Origin::Typed;
-            }
-        }
-        Ok(rows)
+        named(rows, alias, name)
     }
 
     fn named_table(&mut self, name: &TableName, label: &str, outer: Option<&Scope>) -> Result<Rows> {
@@ -197,11 +198,7 @@ impl Binder<'_> {
         self.scan(&label, relation.provider.clone(), fields.collect())
     }
 
-    pub(super) fn table_function(&mut self, name: &TableName, written: &[FunctionArg], label: &str) -> Result<Rows> {
-        if ZONE_LISTS.contains(&name.name.as_str()) && written.is_empty() {
-            return self.zone_list(&name.name, false);
-        }
-        refuse(&[(name.name != SERIES, &format!("the table function {name}"))])?;
+    pub(super) fn table_function(&mut self, written: &[FunctionArg], label: &str) -> Result<Rows> {
         let args = written.iter().map(|arg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => self.expr(arg, &Scope::default()),
             _ => Err(syntax("generate_series takes plain arguments")),
@@ -307,6 +304,24 @@ pub(super) fn one_row() -> Rows {
         LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::empty()) }),
         Vec::new(),
     )
+}
+
+/// Gives the columns of an item of FROM their table's name.
+fn named(mut rows: Rows, alias: &Option<ast::TableAlias>, mut name: Option<TableName>) -> Result<Rows> {
+    rows.fields.retain(|field| !field.merged);
+    if let Some(alias) = alias {
+        rows = rename_columns(rows, alias)?;
+        name = Some(TableName::bare(fold(&alias.name)));
+    }
+    let table = name.map(Arc::new);
+    for field in &mut rows.fields {
+        field.table = table.clone();
+        // A column of NULLs can still become anything, but a column of strings is text from here on.
+        if field.value.origin == Origin::Quoted {
+            field.value.origin = Origin::Typed;
+        }
+    }
+    Ok(rows)
 }
 
 /// Applies the column list of an alias.

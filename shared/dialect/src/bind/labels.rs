@@ -70,6 +70,7 @@ fn own_name(expr: &Expr) -> Option<String> {
             "current_timestamp" => "timestamptz",
             name => return Some(name.to_string()),
         },
+        Expr::Array(_) => "array",
         Expr::Extract { .. } => "date_part",
         Expr::Substring { shorthand: true, .. } => "substr",
         Expr::Substring { .. } => "substring",

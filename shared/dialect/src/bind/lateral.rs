@@ -6,9 +6,11 @@ use mayfly_catalog::Result;
 
 use super::correlation::is_correlated;
 use super::grouping::forbid_aggregates;
+use super::row_functions::gives_rows;
 use super::scope::Scope;
 use super::{Binder, Rows};
 use crate::error::syntax;
+use crate::names::parts;
 
 impl Binder<'_> {
     /// Joins to `left` what `bind_right` gives in a scope that has `left` for its enclosing query.
@@ -44,6 +46,9 @@ pub(super) fn has_lateral(item: &ast::TableWithJoins) -> bool {
 pub(super) fn is_lateral(factor: &TableFactor) -> bool {
     match factor {
         TableFactor::Derived { lateral, .. } => *lateral,
+        // As in Postgres, a function may read the items before it without the word.
+        TableFactor::Table { name, args: Some(_), .. } => parts(name).last().is_some_and(|name| gives_rows(name)),
+        TableFactor::UNNEST { .. } => true,
         TableFactor::NestedJoin { table_with_joins, .. } => has_lateral(table_with_joins),
         _ => false,
     }

@@ -15,6 +15,9 @@ use crate::values::interval;
 
 impl Binder<'_> {
     pub(super) fn cast(&self, value: Typed, name: &DataType, or_null: bool) -> Result<Typed> {
+        if let Some(cast) = self.catalog_cast(&value, name, or_null) {
+            return cast;
+        }
         let target = cast_type(name, value.sql_type.text_bytes())?;
         let is_strict = !or_null && self.environment.setting("cast_super_null_on_error") == Some("off");
         if is_strict { value.cast_strictly(target) } else { value.cast(target, or_null) }

@@ -40,6 +40,7 @@ impl Binder<'_> {
         check_length(steps.len())?;
         for step in steps {
             value = match (attribute_name(step), step) {
+                _ if matches!(value.sql_type, SqlType::Postgres(_)) => self.postgres_step(value, step, scope)?,
                 (Some(name), _) => self.attribute(value, name)?,
                 (_, AccessExpr::Subscript(Subscript::Index { index })) => {
                     paths::subscript(navigable(value, step)?, self.expr(index, scope)?, &self.environment)?

@@ -41,6 +41,7 @@ impl Binder<'_> {
             (input, aliases, parents) = (hierarchy.rows, vec![hierarchy.level], hierarchy.parents);
         }
         let (input, mut written) = self.series(input, &select.projection)?;
+        let input = self.spread_select_list(select, input, &mut written, outer)?;
         let has_series = !written.is_empty();
         let is_sets =
             |key: &ast::Expr| matches!(key, ast::Expr::Rollup(_) | ast::Expr::Cube(_) | ast::Expr::GroupingSets(_));
@@ -153,8 +154,9 @@ impl Binder<'_> {
             return Ok((input, Vec::new()));
         };
         let series = match called(&calls[0]).unwrap_or_default() {
-            name if name != SERIES && list.args.is_empty() => self.zone_list(&name, true)?,
-            name => self.table_function(&TableName::bare(name), &list.args, SERIES)?,
+            name if name == SERIES => self.table_function(&list.args, SERIES)?,
+            name if list.args.is_empty() => self.zone_list(&name, true)?,
+            name => return Err(syntax(format!("{name} takes no arguments"))),
         };
         let rows = input.then(|input| join(input, series.plan, JoinType::Inner, Vec::new(), None))?;
         Ok((rows, vec![(calls.swap_remove(0), series.fields[0].value.clone())]))

@@ -5,6 +5,7 @@ mod arithmetic;
 mod backends;
 mod bytes;
 mod casts;
+pub(crate) mod catalog;
 mod choices;
 mod clock;
 pub(crate) mod collations;
@@ -22,14 +23,17 @@ pub(crate) mod math;
 mod number_formats;
 pub(crate) mod patterns;
 mod posix;
+pub(crate) mod postgres_arrays;
 mod random;
 pub(crate) mod ranked;
+pub(crate) mod references;
 mod regexps;
 mod rounding;
 mod settings;
 pub(crate) mod sketches;
 mod spelling;
 pub(crate) mod strings;
+pub(crate) mod system_information;
 mod zones;
 
 use std::sync::{Arc, LazyLock};
@@ -44,11 +48,11 @@ pub(crate) use choices::{ONLY_ROW, REQUIRED, ROW_COUNT, coalesce, null_if};
 use kernel::{Kernel, Run};
 pub use random::Seed;
 
-use crate::Environment;
 use crate::reference::{Entry, Section};
 use crate::rules::Typed;
 use crate::rules::collation::Collation;
 use crate::types::{Family, TEXT};
+use crate::{Environment, Lookup};
 
 /// In the order of the reference.
 const FAMILIES: &[(Section, &[Function])] = &[
@@ -84,6 +88,10 @@ const FAMILIES: &[(Section, &[Function])] = &[
     (Section::Sketches, sketches::FUNCTIONS),
     (Section::System, settings::FUNCTIONS),
     (Section::System, backends::FUNCTIONS),
+    (Section::System, system_information::FUNCTIONS),
+    (Section::System, catalog::FUNCTIONS),
+    (Section::System, references::FUNCTIONS),
+    (Section::System, postgres_arrays::FUNCTIONS),
 ];
 
 type Bind = fn(Call) -> Result<Typed>;
@@ -96,6 +104,8 @@ pub(crate) struct Function {
     /// Its entry in docs/functions.md: the ways to write it, one a line, and what it gives.
     usage: &'static str,
     summary: &'static str,
+    /// What it needs to know of the catalog.
+    lookups: &'static [Lookup],
 }
 
 impl Function {
@@ -106,12 +116,16 @@ impl Function {
 
     /// A function that is written in terms of others.
     const fn rewrite(names: &'static [&'static str], bind: Bind) -> Self {
-        Self { names, bind, kernel: None, usage: "", summary: "" }
+        Self { names, bind, kernel: None, usage: "", summary: "", lookups: &[] }
     }
 
     /// A kernel that other rules use and SQL cannot name.
     const fn hidden(kernel: Kernel) -> Self {
         Self { kernel: Some(kernel), ..Self::rewrite(&[], |call| Err(call.mismatch())) }
+    }
+
+    const fn reads(self, lookups: &'static [Lookup]) -> Self {
+        Self { lookups, ..self }
     }
 
     /// Every function that SQL can name has one. The reference lists the other names by itself.
@@ -182,10 +196,17 @@ pub(crate) fn call(name: &str, args: Vec<Typed>, environment: &Environment) -> R
         Some(function) => {
             documents::dynamically(Call { name, args, environment, kernel: function.kernel }, function.bind)
         }
+        None if system_information::REFUSED.contains(&name) => Err(Error::unsupported(name.to_uppercase())),
         None => {
             Err(Error::new(SqlState::UNDEFINED_FUNCTION, format!("function {name} does not exist or is not supported")))
         }
     }
+}
+
+/// What the function of this name needs to know of the catalog.
+pub(crate) fn lookups_of(name: &str) -> &'static [Lookup] {
+    let mut readers = catalog::FUNCTIONS.iter().chain(system_information::FUNCTIONS);
+    readers.find(|function| function.names.contains(&name)).map_or(&[], |function| function.lookups)
 }
 
 pub(crate) fn no_such_function(name: &str, args: &[Typed]) -> Error {

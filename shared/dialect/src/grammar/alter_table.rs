@@ -7,11 +7,11 @@ use super::Statement;
 use super::create_table::{ColumnRef, Style, column_type, default, encoding, sort_key, table_key};
 use super::words::Words;
 use crate::error::syntax;
-use crate::{KeyClause, TableLayout, TableName};
+use crate::{KeyClause, Owner, TableLayout, TableName};
 
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
-    "OWNER TO", "ROW LEVEL SECURITY", "SET SCHEMA", "SET LOCATION", "SET FILE FORMAT", "SET TABLE PROPERTIES",
+    "ROW LEVEL SECURITY", "SET SCHEMA", "SET LOCATION", "SET FILE FORMAT", "SET TABLE PROPERTIES",
     "PARTITION", "ADD PARTITION", "ADD IF NOT EXISTS PARTITION", "DROP PARTITION", "RENAME CONSTRAINT",
 ];
 
@@ -27,6 +27,7 @@ pub struct Alter {
 #[derive(Debug, Clone)]
 pub enum Alteration {
     Rename(String),
+    Owner(Owner),
     RenameColumn { from: String, to: String },
     Append { source: TableName, ignore_extra: bool, fill_target: bool },
     Changes(Vec<Change>),
@@ -78,8 +79,10 @@ pub(super) fn parse(parser: &mut Parser, view_only: bool) -> Result<Statement> {
         let from = parser.name()?;
         parser.require("TO")?;
         Alteration::RenameColumn { from, to: parser.name()? }
+    } else if parser.eat("OWNER TO") {
+        Alteration::Owner(Owner::parse(parser)?)
     } else if view_only {
-        return Err(Error::unsupported("ALTER VIEW with anything but RENAME"));
+        return Err(Error::unsupported("ALTER VIEW with anything but RENAME or OWNER TO"));
     } else if parser.eat("APPEND FROM") {
         let source = parser.table_name()?;
         let ignore_extra = parser.eat("IGNOREEXTRA");

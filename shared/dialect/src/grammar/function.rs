@@ -1,5 +1,7 @@
 //! CREATE, ALTER and DROP FUNCTION, and the body that a function keeps.
 
+use std::collections::BTreeSet;
+
 use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -10,12 +12,13 @@ use super::words::Words;
 use super::{Query, parse_all};
 use crate::limits::{MAX_FUNCTION_PARAMETERS, MAX_STORED_SQL_BYTES};
 use crate::types::{Family, MAX_VARCHAR};
-use crate::{IntoSql, NameCase, TableName};
+use crate::{IntoSql, Lookup, NameCase, Owner, TableName};
 
 #[derive(Debug, Clone)]
 pub enum FunctionStatement {
     Create(CreateFunction),
     Rename(Signature, String),
+    Owner(Signature, Owner),
     Drop { functions: Vec<Signature>, if_exists: bool, cascade: bool },
 }
 
@@ -41,6 +44,7 @@ pub struct Body {
     pub(crate) expr: ast::Expr,
     /// The names of the functions that it calls.
     pub calls: Vec<TableName>,
+    pub lookups: BTreeSet<Lookup>,
 }
 
 pub fn parse_body(function: &Function) -> Result<Body> {
@@ -50,7 +54,7 @@ pub fn parse_body(function: &Function) -> Result<Body> {
         // Any clause would print too.
         && query.tree()?.to_string() == format!("SELECT {item}")
     {
-        return Ok(Body { expr: expr.clone(), calls: query.calls().to_vec() });
+        return Ok(Body { expr: expr.clone(), calls: query.calls().to_vec(), lookups: query.lookups().clone() });
     }
     Err(invalid(
         "a function's body must be SELECT and one expression, with no FROM, WHERE, GROUP BY, ORDER BY or LIMIT",
@@ -63,9 +67,13 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<FunctionStatement>> {
         FunctionStatement::Create(create(parser, or_replace)?)
     } else if parser.eat("ALTER FUNCTION") {
         let function = signature(parser)?;
-        parser.refuse("ALTER FUNCTION ", &["OWNER TO", "SET SCHEMA"])?;
-        parser.require("RENAME TO")?;
-        FunctionStatement::Rename(function, parser.name()?)
+        parser.refuse("ALTER FUNCTION ", &["SET SCHEMA"])?;
+        if parser.eat("OWNER TO") {
+            FunctionStatement::Owner(function, Owner::parse(parser)?)
+        } else {
+            parser.require("RENAME TO")?;
+            FunctionStatement::Rename(function, parser.name()?)
+        }
     } else if parser.eat("DROP FUNCTION") {
         let if_exists = parser.eat("IF EXISTS");
         FunctionStatement::Drop { functions: parser.list(signature)?, if_exists, cascade: parser.cascade() }

@@ -16,12 +16,14 @@ pub(crate) mod partiql;
 pub(crate) mod prepare;
 mod query;
 mod redshift;
+pub(crate) mod schema;
 pub(crate) mod script;
 pub(crate) mod search;
 mod set;
+pub(crate) mod show;
 mod spellings;
 pub(crate) mod tokens;
-mod transaction;
+pub(crate) mod transaction;
 pub(crate) mod type_names;
 pub(crate) mod user;
 mod vacuum;
@@ -52,9 +54,15 @@ pub enum Statement {
         statement: Box<Statement>,
         verbose: bool,
     },
+    /// Without a name it takes its owner's.
     CreateSchema {
-        name: String,
+        name: Option<String>,
         if_not_exists: bool,
+        owner: schema::Owner,
+    },
+    AlterSchema {
+        name: String,
+        change: schema::SchemaChange,
     },
     DropSchema {
         names: Vec<String>,
@@ -89,6 +97,7 @@ pub enum Statement {
         table: Option<TableName>,
         columns: Vec<String>,
     },
+    ShowCatalog(show::ShowCatalog),
     ShowDefinition(RelationKind, TableName),
     Insert {
         table: TableName,
@@ -139,7 +148,7 @@ impl RelationKind {
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
     "ATTACH", "CALL", "DESC", "DESCRIBE", "DETACH", "GRANT",
-    "REFRESH MATERIALIZED VIEW", "RELEASE", "REVOKE", "SAVEPOINT",
+    "REFRESH MATERIALIZED VIEW", "REVOKE",
     "UNLOAD", "USE",
 ];
 
@@ -237,9 +246,14 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         if let Some(kind) = RelationKind::parse(parser) {
             return Ok(Statement::ShowDefinition(kind, parser.table_name()?));
         }
+        if let Some(statement) = show::parse(parser)? {
+            return Ok(Statement::ShowCatalog(statement));
+        }
         parser.refuse("SHOW ", OBJECTS)?;
-        parser.refuse("SHOW ", &["COLUMNS", "DATABASES", "DATASHARES", "GRANTS", "SCHEMAS", "TABLES"])?;
+        parser.refuse("SHOW ", &["DATASHARES", "GRANTS"])?;
         Ok(Statement::Show { name: set::setting_name(parser)? })
+    } else if parser.eat("ALTER SCHEMA") {
+        schema::alter(parser)
     } else if parser.eat("ALTER") {
         if let Some(kind) = RelationKind::parse(parser) {
             return alter_table::parse(parser, kind == RelationKind::View);
@@ -275,12 +289,7 @@ fn explain(parser: &mut Parser) -> Result<Statement> {
 
 fn create(parser: &mut Parser) -> Result<Statement> {
     if parser.eat("SCHEMA") {
-        const CLAUSES: &[&str] = &["AUTHORIZATION", "QUOTA", "CREATE"];
-        let if_not_exists = parser.eat("IF NOT EXISTS");
-        parser.refuse("CREATE SCHEMA ", &CLAUSES[..1])?;
-        let name = parser.name()?;
-        parser.refuse("CREATE SCHEMA with ", CLAUSES)?;
-        return Ok(Statement::CreateSchema { name, if_not_exists });
+        return schema::create(parser);
     }
     let or_replace = parser.eat("OR REPLACE");
     let temporary = ["TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY"].iter().any(|phrase| parser.eat(phrase));
@@ -302,7 +311,7 @@ fn drop_objects(parser: &mut Parser) -> Result<Statement> {
         Ok(Statement::Drop { kind, names, if_exists, cascade: parser.cascade() })
     } else if parser.eat("SCHEMA") {
         let if_exists = parser.eat("IF EXISTS");
-        let names = parser.list(Words::name)?;
+        let names = parser.list(Words::schema_name)?;
         parser.refuse("", &["DROP EXTERNAL DATABASE"])?;
         Ok(Statement::DropSchema { names, if_exists, cascade: parser.cascade() })
     } else {

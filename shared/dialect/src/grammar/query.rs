@@ -7,11 +7,14 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::{self, SetExpr, Spanned, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Span;
-use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_catalog::{Error, PgType, Result, SqlState, SqlType};
 
 use super::partiql::Labels;
+use super::type_names::catalog_type;
+use crate::functions::lookups_of;
+use crate::functions::system_information::BARE;
 use crate::names::{fold, parts};
-use crate::{IntoSql, TableName};
+use crate::{IntoSql, Lookup, TableName};
 
 /// A SELECT or VALUES whose names are not yet resolved. Cloning it does not copy the tree.
 #[derive(Clone)]
@@ -22,6 +25,7 @@ pub struct Query {
     /// Those of `tables` that may instead be paths into SUPER values.
     doubtful: BTreeSet<TableName>,
     calls: Vec<TableName>,
+    lookups: BTreeSet<Lookup>,
 }
 
 /// One place in which a query names a stored table.
@@ -76,8 +80,13 @@ impl Query {
         }
     }
 
+    /// What its functions and casts need to know of the catalog.
+    pub fn lookups(&self) -> &BTreeSet<Lookup> {
+        &self.lookups
+    }
+
     pub(super) fn default_values() -> Self {
-        Self { tree: None, tables: Vec::new(), doubtful: BTreeSet::new(), calls: Vec::new() }
+        Self { tree: None, tables: Vec::new(), doubtful: BTreeSet::new(), calls: Vec::new(), lookups: BTreeSet::new() }
     }
 
     pub(crate) fn tree(&self) -> Result<&ast::Query> {
@@ -119,30 +128,16 @@ impl Query {
             exprs.try_for_each(|expr| expr.visit(&mut finder))
         };
         walk().break_value().map_or(Ok(()), Err)?;
-        Self::found_by(finder, None)
+        finder.into_query(None)
     }
 
     fn new(tree: Box<ast::Query>) -> Result<Self> {
-        Self::found_by(walk(&tree)?, Some(tree.into()))
+        TableFinder::after(&tree)?.into_query(Some(tree.into()))
     }
-
-    fn found_by(finder: TableFinder, tree: Option<Arc<ast::Query>>) -> Result<Self> {
-        let doubtful = finder.labels.doubtful()?;
-        Ok(Self { tree, tables: tables_of(finder.mentions), doubtful, calls: Vec::from_iter(finder.calls) })
-    }
-}
-
-fn tables_of(mentions: Vec<Mention>) -> Vec<TableName> {
-    BTreeSet::from_iter(mentions.into_iter().map(|mention| mention.table)).into_iter().collect()
 }
 
 pub(super) fn mentions(tree: &ast::Query) -> Result<Vec<Mention>> {
-    Ok(walk(tree)?.mentions)
-}
-
-fn walk(tree: &ast::Query) -> Result<TableFinder> {
-    let mut finder = TableFinder::default();
-    tree.visit(&mut finder).break_value().map_or(Ok(finder), Err)
+    TableFinder::after(tree).map(|finder| finder.mentions)
 }
 
 impl std::fmt::Debug for Query {
@@ -155,8 +150,27 @@ impl std::fmt::Debug for Query {
 struct TableFinder {
     mentions: Vec<Mention>,
     calls: BTreeSet<TableName>,
+    lookups: BTreeSet<Lookup>,
     enclosing: Vec<WithClause>,
     labels: Labels,
+}
+
+impl TableFinder {
+    fn after(tree: &ast::Query) -> Result<Self> {
+        let mut finder = Self::default();
+        tree.visit(&mut finder).break_value().map_or(Ok(finder), Err)
+    }
+
+    fn into_query(self, tree: Option<Arc<ast::Query>>) -> Result<Query> {
+        let tables = BTreeSet::from_iter(self.mentions.into_iter().map(|mention| mention.table)).into_iter().collect();
+        let (doubtful, calls) = (self.labels.doubtful()?, Vec::from_iter(self.calls));
+        Ok(Query { tree, tables, doubtful, calls, lookups: self.lookups })
+    }
+
+    fn note_call(&mut self, name: &ast::ObjectName) {
+        self.calls.extend(TableName::parse(name));
+        self.lookups.extend(parts(name).last().into_iter().flat_map(|name| lookups_of(name)));
+    }
 }
 
 /// The WITH queries of an enclosing query, of which the first `finished` have been walked.
@@ -194,8 +208,27 @@ impl Visitor for TableFinder {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Error> {
+        match expr {
+            ast::Expr::Function(call) => self.note_call(&call.name),
+            ast::Expr::Identifier(name) if BARE.iter().any(|bare| name.value.eq_ignore_ascii_case(bare)) => {
+                self.lookups.extend(lookups_of(&fold(name)));
+            }
+            ast::Expr::Cast { data_type, .. } | ast::Expr::TypedString(ast::TypedString { data_type, .. }) => {
+                if let Ok(Some(SqlType::Postgres(PgType::Reference(referent)))) = catalog_type(data_type) {
+                    self.lookups.extend([Lookup::Names(referent), Lookup::Oids(referent)]);
+                }
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
         self.labels.note(factor);
+        if let TableFactor::Table { name, args: Some(_), .. } = factor {
+            self.note_call(name);
+        }
         if let TableFactor::Table { name, alias, args: None, version, .. } = factor {
             match TableName::versioned(name, version.as_ref()) {
                 Ok(table) if table.is_bare() && self.enclosing.iter().any(|with| with.declares(&table.name)) => {}
@@ -209,13 +242,6 @@ impl Visitor for TableFinder {
                 Err(_) if version.is_none() => {}
                 Err(error) => return ControlFlow::Break(error),
             }
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Error> {
-        if let ast::Expr::Function(call) = expr {
-            self.calls.extend(TableName::parse(&call.name));
         }
         ControlFlow::Continue(())
     }

@@ -60,6 +60,7 @@ impl Redshift {
             }
             (TRUE | FALSE | NULL | CASE | NOT | CURRENT_DATE | CURRENT_TIME | CURRENT_TIMESTAMP, _)
             | (LOCALTIME | LOCALTIMESTAMP | CURRENT_USER | SESSION_USER | USER, _)
+            | (ARRAY, Token::LBracket)
             | (_, Token::LParen | Token::SingleQuotedString(_)) => None,
             (_, Token::Word(Word { keyword: WITH | WITHOUT | PRECISION | VARYING, .. })) => None,
             _ => Some(parser.parse_identifier().map(Expr::Identifier)),
@@ -173,6 +174,10 @@ impl Dialect for Redshift {
     }
 
     fn convert_type_before_value(&self) -> bool {
+        true
+    }
+
+    fn supports_array_typedef_with_brackets(&self) -> bool {
         true
     }
 

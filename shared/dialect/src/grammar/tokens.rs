@@ -57,6 +57,7 @@ pub(super) fn tokenize(sql: &str, case: NameCase) -> Result<Vec<TokenWithSpan>> 
         }
         tokens.push(next);
         merge_sharp(&mut tokens);
+        drop_qualifiers(&mut tokens);
         merge_tail(&mut tokens, in_copy);
         if tokens.len() > MAX_TOKENS {
             let message = format!("the statement has more than {MAX_TOKENS} tokens; split it, or load rows with COPY");
@@ -134,6 +135,25 @@ fn merge_sharp(tokens: &mut Vec<TokenWithSpan>) {
         sharp.token = Token::make_word(&format!("#{}", word.value), None);
         sharp.span.end = name.span.end;
         tokens.pop();
+    }
+}
+
+/// Makes `OPERATOR(pg_catalog.~)` at the end of `tokens` the bare operator, and takes `COLLATE pg_catalog.default` away.
+/// Only for operators whose precedence that does not change.
+fn drop_qualifiers(tokens: &mut Vec<TokenWithSpan>) {
+    use Token::*;
+    let is = |at: usize, word| is_word(&tokens[tokens.len() - at].token, word);
+    let token = |at: usize| &tokens[tokens.len() - at].token;
+    if tokens.len() > 6 && *token(1) == RParen && is(4, "pg_catalog") && is(6, "operator") {
+        let is_test = matches!(token(2), Tilde | TildeAsterisk | ExclamationMarkTilde | ExclamationMarkTildeAsterisk)
+            || matches!(token(2), DoubleTilde | ExclamationMarkDoubleTilde | Eq | Neq | Lt | LtEq | Gt | GtEq);
+        if is_test && *token(3) == Period && *token(5) == LParen {
+            let operator = tokens.swap_remove(tokens.len() - 2);
+            tokens.splice(tokens.len() - 5.., [operator]);
+        }
+    } else if tokens.len() > 4 && is(4, "collate") && is(3, "pg_catalog") && *token(2) == Period {
+        let is_default = matches!(token(1), Word(word) if word.value.eq_ignore_ascii_case("default"));
+        tokens.truncate(tokens.len() - if is_default { 4 } else { 0 });
     }
 }
 

@@ -1,4 +1,4 @@
-//! BEGIN, COMMIT, ROLLBACK, SET TRANSACTION and LOCK.
+//! BEGIN, COMMIT, ROLLBACK, savepoints, SET TRANSACTION and LOCK.
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -8,12 +8,20 @@ use super::Statement;
 use super::words::Words;
 
 /// `read_only` is `None` if the statement does not say.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Control {
     Begin { read_only: Option<bool> },
     Set { read_only: Option<bool> },
     Commit,
     Rollback,
+    Savepoint(SavepointVerb, String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SavepointVerb {
+    Make,
+    Release,
+    RollBack,
 }
 
 /// `None` if another kind of statement comes next.
@@ -29,8 +37,12 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
         parser.refuse("COMMIT ", &["AND CHAIN", "PREPARED"])?;
         Control::Commit
     } else if opens(&["ROLLBACK", "ABORT"]) {
-        parser.refuse("ROLLBACK ", &["AND CHAIN", "PREPARED", "TO SAVEPOINT", "TO"])?;
-        Control::Rollback
+        parser.refuse("ROLLBACK ", &["AND CHAIN", "PREPARED"])?;
+        if parser.eat("TO") { savepoint(parser, SavepointVerb::RollBack)? } else { Control::Rollback }
+    } else if parser.eat("SAVEPOINT") {
+        Control::Savepoint(SavepointVerb::Make, parser.name()?)
+    } else if parser.eat("RELEASE") {
+        savepoint(parser, SavepointVerb::Release)?
     } else if ["SET TRANSACTION", "SET LOCAL TRANSACTION", "SET SESSION TRANSACTION"]
         .iter()
         .any(|words| parser.eat(words))
@@ -42,6 +54,11 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
         return Ok(None);
     };
     Ok(Some(Statement::Control(control)))
+}
+
+fn savepoint(parser: &mut Parser, verb: SavepointVerb) -> Result<Control> {
+    parser.eat("SAVEPOINT");
+    Ok(Control::Savepoint(verb, parser.name()?))
 }
 
 pub(super) fn modes(parser: &mut Parser) -> Result<Option<bool>> {

@@ -1,10 +1,11 @@
 //! The names of types, with their aliases and default sizes.
 
-use datafusion::sql::sqlparser::ast::DataType;
-use mayfly_catalog::{Error, Result, SqlState, SqlType};
+use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, DataType};
+use mayfly_catalog::{Error, PgType, Result, SqlState, SqlType};
 
 use crate::error::excerpt;
-use crate::types::{MAX_CHAR, MAX_PRECISION, MAX_VARBYTE, MAX_VARCHAR};
+use crate::rules::postgres::member_of;
+use crate::types::{MAX_CHAR, MAX_PRECISION, MAX_VARBYTE, MAX_VARCHAR, NAME};
 
 const DEFAULT_TEXT_BYTES: u32 = 256;
 const DEFAULT_VARBYTE_BYTES: u32 = 64_000;
@@ -18,6 +19,25 @@ pub(crate) fn column_type(name: &DataType) -> Result<SqlType> {
 /// The type that a cast to this name gives: a VARCHAR of no stated size is as wide as its input.
 pub(crate) fn cast_type(name: &DataType, input_bytes: u32) -> Result<SqlType> {
     resolve(name, input_bytes)
+}
+
+/// The type that a cast to one of the names in Postgres's catalog gives. `None` for any other name.
+pub(crate) fn catalog_type(name: &DataType) -> Result<Option<SqlType>> {
+    let text = match name {
+        DataType::Array(ArrayElemTypeDef::SquareBracket(member, _)) => {
+            let member = catalog_type(member)?.map_or_else(|| column_type(member), Ok)?;
+            return Ok(Some(member_of(member)?.array()));
+        }
+        DataType::Regclass | DataType::Custom(..) => name.to_string().to_ascii_lowercase(),
+        _ => return Ok(None),
+    };
+    Ok(match text.trim_start_matches("pg_catalog.") {
+        "oid" => Some(SqlType::Integer),
+        "name" | "information_schema.sql_identifier" => Some(NAME),
+        "char" | "\"char\"" => Some(SqlType::Varchar(1)),
+        "record" => None,
+        other => PgType::named(other).map(SqlType::Postgres),
+    })
 }
 
 fn resolve(name: &DataType, unsized_varchar: u32) -> Result<SqlType> {

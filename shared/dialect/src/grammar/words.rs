@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use mayfly_catalog::{Error, Result};
 
 use super::tokens::is_word;
-use crate::names::{KEEPS_CASE, fold};
+use crate::names::{KEEPS_CASE, check_database, fold};
 use crate::{IntoSql, TableName};
 
 pub(super) trait Words {
@@ -21,6 +21,8 @@ pub(super) trait Words {
     fn name(&mut self) -> Result<String>;
     fn dotted_names(&mut self) -> Result<Vec<String>>;
     fn table_name(&mut self) -> Result<TableName>;
+    /// It may follow the database's.
+    fn schema_name(&mut self) -> Result<String>;
     /// Steps over CASCADE or RESTRICT, and says whether it was CASCADE.
     fn cascade(&mut self) -> bool;
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
@@ -74,6 +76,11 @@ impl Words for Parser<'_> {
 
     fn table_name(&mut self) -> Result<TableName> {
         TableName::from_parts(&self.dotted_names()?)
+    }
+
+    fn schema_name(&mut self) -> Result<String> {
+        let name = self.name()?;
+        if self.consume_token(&Token::Period) { check_database(&name).and_then(|()| self.name()) } else { Ok(name) }
     }
 
     fn cascade(&mut self) -> bool {

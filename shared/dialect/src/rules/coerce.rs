@@ -7,7 +7,7 @@ use mayfly_catalog::{Error, Result, SqlState};
 
 use super::ambient::Ambient;
 use super::collation::Collation;
-use super::{Origin, Typed, dynamic};
+use super::{Origin, Typed, dynamic, postgres};
 use crate::error::excerpt;
 use crate::functions::strings;
 use crate::types::{Family, MAX_PRECISION, TEXT};
@@ -71,6 +71,9 @@ impl Typed {
 
     /// Whether the value may be converted without a CAST.
     pub(crate) fn can_become(&self, target: SqlType) -> bool {
+        if let Some(can) = postgres::can_become(self, target) {
+            return can;
+        }
         match (self.sql_type, target) {
             (from, to) if dynamic::applies(from, to) => dynamic::can_convert(from, to),
             (_, Varbyte(_)) => self.is_untyped() || matches!(self.sql_type, Varbyte(_)),
@@ -115,6 +118,9 @@ impl Typed {
         if self.origin == Origin::Null {
             self.wanted.inspect(|wanted| _ = wanted.set(target));
             return Ok(Self::null(target));
+        }
+        if from != target && (matches!(from, Postgres(_)) || matches!(target, Postgres(_))) {
+            return postgres::convert(self, target)?.convert(target, how);
         }
         if from != target && dynamic::applies(from, target) {
             return dynamic::convert(self, target, how);
@@ -194,6 +200,7 @@ pub(crate) fn wider(left: SqlType, right: SqlType) -> Option<SqlType> {
     let either = |sql_type| left == sql_type || right == sql_type;
     Some(match (left, right) {
         _ if left == right => left,
+        (Postgres(_), _) | (_, Postgres(_)) => postgres::wider(left, right)?,
         (Super, other) | (other, Super) if dynamic::can_convert(other, Super) => Super,
         (Char(left), Char(right)) => Char(left.max(right)),
         (Char(left) | Varchar(left), Char(right) | Varchar(right)) => Varchar(left.max(right)),

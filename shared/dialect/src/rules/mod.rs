@@ -9,6 +9,7 @@ mod dynamic;
 pub(crate) mod moments;
 pub(crate) mod operators;
 pub(crate) mod overloads;
+pub(crate) mod postgres;
 pub(crate) mod shields;
 
 use std::sync::{Arc, OnceLock};

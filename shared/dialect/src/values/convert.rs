@@ -178,6 +178,7 @@ impl<'a> Conversion<'a> {
             }
             SqlType::Varbyte(_) => self.collect::<BinaryViewArray, _>(|row| self.fit_bytes(text(row).as_bytes())),
             SqlType::Super => document::from_file(self.source),
+            SqlType::Postgres(_) => Err(mismatch(self.source.data_type(), self.target)),
             SqlType::HllSketch => self.collect::<StringViewArray, _>(|row| Ok(Sketch::parse(text(row))?.text())),
             SqlType::Date => self.each::<Date32Type>(|row| datetime::parse_date(text(row), self.style)),
             SqlType::Time | SqlType::TimeTz => self.each::<Time64MicrosecondType>(|row| {

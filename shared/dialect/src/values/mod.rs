@@ -7,6 +7,7 @@ pub(crate) mod document;
 pub(crate) mod interval;
 pub(crate) mod number;
 pub(crate) mod number_format;
+pub(crate) mod postgres;
 pub(crate) mod print;
 pub(crate) mod sketch;
 pub(crate) mod style;

@@ -5,7 +5,7 @@ use std::fmt::{Display, LowerExp, Write};
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::*;
 use chrono::Datelike;
-use mayfly_catalog::{Error, Result, SqlType};
+use mayfly_catalog::{Error, PgType, Result, SqlType};
 
 use super::calendar::{DAY, HOUR, MINUTE, MONTHS, SECOND, WEEKDAYS, civil};
 use super::interval;
@@ -34,6 +34,9 @@ impl Style {
                     text.push_str(&offset_text(self.offset));
                 }
                 SqlType::Super => super::document::print(array.as_binary_view().value(row), &mut text),
+                SqlType::Postgres(PgType::Reference(_)) => {
+                    text.push_str(super::postgres::split_reference(array.as_string_view().value(row)).1);
+                }
                 _ => self.print(array, row, &mut text),
             }
             if let SqlType::Char(length) = sql_type {

@@ -24,7 +24,7 @@ pub(super) fn type_of(column: &Column) -> Result<String> {
         SqlType::Timestamp => "timestamp",
         SqlType::TimestampTz => "timestamptz",
         SqlType::Varbyte(_) => "binary",
-        other @ (SqlType::Interval | SqlType::Super) => {
+        other @ (SqlType::Interval | SqlType::Postgres(_) | SqlType::Super) => {
             return Err(Error::unsupported(format!("publishing the {other} column \"{}\"", column.name)));
         }
     };

@@ -76,6 +76,10 @@ impl Session {
                 let mut session = Self::default();
                 session.set(name, value).and_then(|()| session.setting(name))
             },
+            user: self.user.clone(),
+            user_id: self.user_id,
+            last_copy_count: self.last_copy_count,
+            directories: Some(Default::default()),
             ..Environment::default()
         }
     }

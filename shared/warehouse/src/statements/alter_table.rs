@@ -22,6 +22,7 @@ pub(super) async fn alter(context: &mut Context<'_>, statement: &Alter) -> Resul
     }
     let renamed = match &statement.alteration {
         Alteration::Rename(name) => rename(context, object, name).await?,
+        Alteration::Owner(owner) => return context.give(object.id(), owner).await.map(|()| done),
         Alteration::RenameColumn { from, to } => rename_column(object, from, to)?,
         Alteration::Append { source, ignore_extra, fill_target } => {
             return append::append(context, as_table(object)?, source, *ignore_extra, *fill_target).await;

@@ -5,6 +5,7 @@ use mayfly_dialect::{Dml, TableName, Target, Verb};
 use mayfly_storage::StoredTable;
 
 use super::{Action, Context};
+use crate::names::Found;
 use crate::pipeline::{Destination, Pipeline};
 
 pub(super) async fn change(context: &mut Context<'_>, statement: &Dml) -> Result<Action> {
@@ -13,7 +14,9 @@ pub(super) async fn change(context: &mut Context<'_>, statement: &Dml) -> Result
     let relations = context.relations(&statement.reads).await?;
     let mut other_names = Vec::new();
     for name in statement.reads.tables().into_iter().filter(|name| name.name == table.name && name.version.is_none()) {
-        if relations.contains_key(&name) && context.object(&name).await?.id() == table.id {
+        if relations.contains_key(&name)
+            && matches!(context.relation(&name).await?, Found::Stored(object) if object.id() == table.id)
+        {
             other_names.push(name);
         }
     }

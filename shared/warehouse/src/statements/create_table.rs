@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use mayfly_catalog::{Object, Result, Table, TableDefinition};
-use mayfly_dialect::{Element, KeyRole, Named, Query, TableLayout, TableName};
+use mayfly_dialect::{Element, KeyRole, Query, TableLayout, TableName};
 
 use super::{Action, Context, keys};
-use crate::names::already_exists;
+use crate::names::{Found, already_exists};
 use crate::pipeline::{Destination, Pipeline};
 use crate::relations::Resolver;
 
@@ -65,14 +65,11 @@ async fn vacancy(context: &mut Context<'_>, name: &TableName, if_not_exists: boo
 }
 
 async fn definition_of(context: &mut Context<'_>, name: &TableName) -> Result<TableDefinition> {
-    let object = context.object(name).await?;
-    if let Object::Table(table) = &object {
+    let found = context.relation(name).await?;
+    if let Found::Stored(Object::Table(table)) = &found {
         return Ok(table.definition.clone());
     }
-    let columns = match Resolver::without_rows(context.transaction, None).resolve(object).await? {
-        Named::View(view) => mayfly_dialect::view_columns(&view)?,
-        Named::Table(relation) => relation.columns,
-    };
+    let columns = Resolver::without_rows(context.transaction, context.session, None).columns(found).await?;
     Ok(TableDefinition { columns, ..TableDefinition::default() })
 }
 
@@ -82,7 +79,7 @@ async fn add_table(
     name: &TableName,
     mut definition: TableDefinition,
 ) -> Result<Arc<Table>> {
-    let id = context.transaction.new_id(&schema);
+    let id = context.new_id(&schema);
     for identity in definition.columns.iter_mut().filter_map(|column| column.identity.as_mut()) {
         identity.sequence = context.transaction.stamp().sequence_key(id);
         mayfly_catalog::start_sequence(context.warehouse.store(), &identity.sequence).await?;

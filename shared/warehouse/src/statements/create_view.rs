@@ -8,8 +8,9 @@ use uuid::Uuid;
 
 use super::{Action, Context};
 use crate::functions;
-use crate::names::{already_exists, check_kind, no_schema};
+use crate::names::{Found, already_exists, check_kind, no_schema};
 use crate::relations::Resolver;
+use crate::system;
 
 pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) -> Result<Action> {
     let query = &statement.query;
@@ -21,9 +22,9 @@ pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) ->
         } else if statement.late_binding {
             reads_temporary |= !query.may_be_path(&name) && check_late_name(context, &name).await? == TEMP_SCHEMA;
         } else {
-            let Some(object) = query.unless_path(&name, context.object(&name).await)? else { continue };
-            reads_temporary |= object.schema() == TEMP_SCHEMA;
-            sources.push((name, object));
+            let Some(found) = query.unless_path(&name, context.relation(&name).await)? else { continue };
+            reads_temporary |= matches!(&found, Found::Stored(object) if object.schema() == TEMP_SCHEMA);
+            sources.push((name, found));
         }
     }
 
@@ -34,7 +35,7 @@ pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) ->
         Some(object) => return Err(already_exists(&object)),
         None => None,
     };
-    let id = replaced.as_ref().map_or_else(|| context.transaction.new_id(&schema), |view| view.id);
+    let id = replaced.as_ref().map_or_else(|| context.new_id(&schema), |view| view.id);
     let binding = match statement.late_binding {
         true => None,
         false => Some(bind(context, id, query, &statement.columns, sources).await?),
@@ -55,7 +56,9 @@ async fn check_late_name<'n>(context: &mut Context<'_>, name: &'n TableName) -> 
             format!("a view WITH NO SCHEMA BINDING must give each relation's schema, and \"{name}\" has none");
         return Err(Error::new(SqlState::INVALID_OBJECT_DEFINITION, message));
     };
-    context.transaction.schema(schema).await?.ok_or_else(|| no_schema(schema))?;
+    if !system::is_system(schema) {
+        context.transaction.schema(schema).await?.ok_or_else(|| no_schema(schema))?;
+    }
     Ok(schema)
 }
 
@@ -64,18 +67,19 @@ async fn bind(
     id: Uuid,
     query: &Query,
     column_names: &[String],
-    objects: Vec<(TableName, Object)>,
+    objects: Vec<(TableName, Found)>,
 ) -> Result<Binding> {
-    let (mut relations, path) = (Relations::new(), &context.session.search_path);
-    relations.functions = functions::reached_by(context.transaction, path, query.calls()).await?;
-    let mut resolver = Resolver::without_rows(context.transaction, Some(id)).searching(path);
+    let mut relations = Relations::new();
+    relations.functions = functions::reached_by(context.transaction, &context.session.schemas(), query.calls()).await?;
+    let mut resolver = Resolver::without_rows(context.transaction, context.session, Some(id));
     for (name, object) in &objects {
         relations.insert(name.clone(), resolver.resolve(object.clone()).await?);
     }
     let mut shape = view_shape(query, column_names, &context.session.settings_for_view(), &relations)?;
-    let sources = objects.into_iter().map(|(name, object)| {
+    let sources = objects.into_iter().filter_map(|(name, found)| {
+        let Found::Stored(object) = found else { return None };
         let columns = shape.seen.remove(&name).unwrap_or_default();
-        ViewSource { schema: name.schema, name: name.name, id: object.id(), columns }
+        Some(ViewSource { schema: name.schema, name: name.name, id: object.id(), columns })
     });
     Ok(Binding { sources: sources.collect(), columns: shape.columns, calls: shape.calls })
 }

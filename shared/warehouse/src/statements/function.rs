@@ -22,6 +22,11 @@ pub(super) async fn function(context: &mut Context<'_>, statement: &FunctionStat
             context.transaction.put_function(renamed).await?;
             Ok(Action::Commit("ALTER FUNCTION"))
         }
+        FunctionStatement::Owner(signature, owner) => {
+            let function = find(context, signature).await?.ok_or_else(|| missing(signature))?;
+            let given = Function { owner: context.id_of(owner).await?, ..Arc::unwrap_or_clone(function) };
+            context.transaction.put_function(given).await.map(|()| Action::Commit("ALTER FUNCTION"))
+        }
         FunctionStatement::Drop { functions, if_exists, cascade } => {
             let mut doomed = Vec::new();
             for signature in functions {
@@ -79,7 +84,7 @@ async fn create(context: &mut Context<'_>, statement: &CreateFunction) -> Result
     // Stored first, so that the check meets it if it would call itself.
     context.transaction.put_function(function.clone()).await?;
     let (mut relations, name) = (Relations::new(), TableName::within(&function.schema, &function.name));
-    relations.functions = functions::reached_by(context.transaction, &context.session.search_path, &[name]).await?;
+    relations.functions = functions::reached_by(context.transaction, &context.session.schemas(), &[name]).await?;
     check_function(&function, &relations)?;
     Ok(Action::Commit("CREATE FUNCTION"))
 }
@@ -91,7 +96,7 @@ async fn rival(transaction: &mut Transaction, function: &Function) -> Result<Opt
 }
 
 async fn find(context: &mut Context<'_>, Signature { name, types }: &Signature) -> Result<Option<Arc<Function>>> {
-    let mut named = functions::named(context.transaction, &context.session.search_path, name).await?.into_iter();
+    let mut named = functions::named(context.transaction, &context.session.schemas(), name).await?.into_iter();
     match types {
         Some(types) => Ok(named.find(|function| function.takes(types))),
         None => named.at_most_one().map_err(|_| {

@@ -116,7 +116,7 @@ async fn show_history(context: &mut Context<'_>, table: Option<&TableName>, limi
         if let Some(name) = table {
             if event.names.contains(&name.name) && event.number > snapshot.oldest_kept() {
                 let mut before = Transaction::begin(snapshot.at(event.number - 1).await?, String::new());
-                let had_name = crate::names::find(&mut before, &context.session.search_path, name).await?;
+                let had_name = crate::names::find(&mut before, &context.session.schemas(), name).await?;
                 followed.extend(had_name.map(|object| object.id()));
             }
             if event.objects.is_disjoint(&followed) {

@@ -17,13 +17,14 @@ mod history;
 mod insert;
 mod keys;
 mod lock;
+mod owner;
 pub(crate) mod prepare;
 mod publish;
 mod restore;
 mod schema;
 mod select;
 mod set;
-mod show_definition;
+pub(crate) mod show_definition;
 mod truncate;
 mod user;
 pub(crate) mod vacuum;
@@ -87,6 +88,7 @@ impl Action {
 pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) -> Result<Action> {
     match statement {
         Statement::Alter(alter) => alter_table::alter(context, alter).await,
+        Statement::AlterSchema { name, change } => schema::alter(context, name, change).await,
         Statement::Analyze { table, columns } => analyze::analyze(context, table.as_ref(), columns).await,
         Statement::Comment { subject, text } => comment::comment(context, subject, text.as_deref()).await,
         Statement::Cancel { pid, message } => cancel::cancel(context, *pid, message.as_deref()),
@@ -94,7 +96,9 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Control(_) => Err(Error::internal("BEGIN, COMMIT and ROLLBACK are not prepared")),
         Statement::Copy(copy) => copy::copy(context, copy).await,
         Statement::CopyOut(_) => Err(copy::no_stdout()),
-        Statement::CreateSchema { name, if_not_exists } => schema::create(context, name, *if_not_exists).await,
+        Statement::CreateSchema { name, if_not_exists, owner } => {
+            schema::create(context, name.as_deref(), *if_not_exists, owner).await
+        }
         Statement::CreateTable { name, if_not_exists, layout } => {
             create_table::create(context, name, *if_not_exists, layout).await
         }
@@ -117,6 +121,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Query(query) => select::select(context, query).await,
         Statement::Set(assignments) => set::set(context.session, assignments),
         Statement::Show { name } => set::show(context.session, name),
+        Statement::ShowCatalog(statement) => crate::system::show::show(context, statement).await,
         Statement::ShowDefinition(kind, name) => show_definition::show(context, *kind, name).await,
         Statement::Truncate(names) => truncate::truncate(context, names).await,
         Statement::Users(statement) => user::users(context, statement).await,

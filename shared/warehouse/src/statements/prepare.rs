@@ -15,7 +15,7 @@ const MAX_PREPARED_BYTES: usize = 16 << 20;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Kept {
-    sql: String,
+    pub sql: String,
     types: Vec<SqlType>,
 }
 

@@ -25,7 +25,7 @@ pub(super) async fn clone(
             if [source.schema(), &schema].contains(&TEMP_SCHEMA) {
                 return Err(Error::unsupported("CLONE of or into a temporary table"));
             }
-            let (id, name, source) = (context.transaction.new_id(&schema), name.name.clone(), as_table(source)?);
+            let (id, name, source) = (context.new_id(&schema), name.name.clone(), as_table(source)?);
             let table = Table { id, schema, name, definition: source.definition.clone() };
             copy(context.transaction, table, &source, past).await?;
         }
@@ -45,7 +45,7 @@ pub(super) async fn restore_table(context: &mut Context<'_>, name: &TableName) -
             return Err(Error::new(SqlState::DUPLICATE_TABLE, message));
         }
     };
-    let (source, transaction) = (as_table(source)?, &mut *context.transaction);
+    let source = as_table(source)?;
     let mut table = Table::clone(&source);
     match current.map(as_table).transpose()? {
         // It keeps its id, so that its views go on reading it.
@@ -54,18 +54,19 @@ pub(super) async fn restore_table(context: &mut Context<'_>, name: &TableName) -
             let mut surviving = source.definition.clone();
             let was_same = |id, name: &str| current.definition.column_by_id(id).is_some_and(|now| now.name == name);
             surviving.columns.retain(|column| was_same(column.id, &column.name));
-            check_redefinition(transaction, &current, &surviving).await?;
+            check_redefinition(context.transaction, &current, &surviving).await?;
             table = Table { definition: table.definition, ..Table::clone(&current) };
             table.definition.retired_id = source.definition.retired_id.max(current.definition.next_id() - 1);
         }
         None => {
-            if transaction.schema(&source.schema).await?.is_none() {
-                transaction.create_schema(&source.schema);
+            if context.transaction.schema(&source.schema).await?.is_none() {
+                let id = context.transaction.create_schema(&source.schema);
+                context.transaction.set_owner(id, context.session.user_id);
             }
-            table.id = transaction.new_id(&source.schema);
+            table.id = context.new_id(&source.schema);
         }
     }
-    copy(transaction, table, &source, Some(past)).await?;
+    copy(context.transaction, table, &source, Some(past)).await?;
     Ok(Action::Commit("RESTORE TABLE"))
 }
 
@@ -115,7 +116,7 @@ async fn last_dropped(context: &mut Context<'_>, name: &TableName) -> Result<(Ob
     let (mut number, mut timeline) = (snapshot.number(), Timeline::new(snapshot.clone()));
     while number >= snapshot.oldest_kept() {
         let mut then = context.transaction.as_of(&Point::Commit(number)).await?;
-        if let Some(object) = names::find(&mut then, &context.session.search_path, name).await? {
+        if let Some(object) = names::find(&mut then, &context.session.schemas(), name).await? {
             return Ok((object, then));
         }
         number = loop {

@@ -80,7 +80,7 @@ fn column(column: &Column) -> String {
     parts.into_iter().flatten().join(" ")
 }
 
-async fn view_body(transaction: &mut Transaction, view: &View) -> Result<String> {
+pub(crate) async fn view_body(transaction: &mut Transaction, view: &View) -> Result<String> {
     let columns = match view.column_names.as_slice() {
         [] => String::new(),
         names => format!("({}) ", names.iter().map(|name| quote_name(name)).join(", ")),
@@ -88,17 +88,21 @@ async fn view_body(transaction: &mut Transaction, view: &View) -> Result<String>
     if view.binding.is_none() {
         return Ok(format!("{columns}AS\n{}\nWITH NO SCHEMA BINDING", view.sql));
     }
+    Ok(format!("{columns}AS\n{}", view_query(transaction, view).await?))
+}
+
+/// A bound view's query, with its tables' present names.
+pub(crate) async fn view_query(transaction: &mut Transaction, view: &View) -> Result<String> {
     let mut objects = HashMap::new();
-    let query = parse_view(view)?;
-    for name in query.tables() {
-        let found = source_of(transaction, view, &query, &name).await.map_err(|error| in_view(view, error))?;
-        let Some(object) = found else { continue };
-        objects.extend(view.source(name.schema.as_deref(), &name.name).map(|source| (name, (source, object))));
+    for name in parse_view(view)?.tables() {
+        if let Some(source) = view.source(name.schema.as_deref(), &name.name) {
+            let object = source_of(transaction, source, &name).await.map_err(|error| in_view(view, error))?;
+            objects.insert(name, (source, object));
+        }
     }
-    let query = replace_tables(view, |mention, could_mean| {
+    replace_tables(view, |mention, could_mean| {
         objects.get(&mention.table).map(|(source, object)| as_seen(mention, source, object, could_mean))
-    })?;
-    Ok(format!("{columns}AS\n{query}"))
+    })
 }
 
 /// SQL for a view's table under its present name, through which the rest of the query sees it as it was.

@@ -36,6 +36,7 @@ pub(super) async fn users(context: &mut Context<'_>, statement: &Users) -> Resul
                 if !if_exists || context.transaction.user(name).await?.is_some() {
                     let user = context.user(name).await?;
                     check_dispensable(context, &user, "dropped")?;
+                    super::owner::check_owns_nothing(context.transaction, &user).await?;
                     context.transaction.remove_user(name);
                 }
             }

@@ -1,0 +1,71 @@
+//! The whole catalog at once, for the system tables; and who owns what.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use crate::entry::{Entries, EntryKey, Value};
+use crate::temporary::TEMP_SCHEMA_ID;
+use crate::{ADMIN_ID, Function, Object, Result, SchemaId, TEMP_SCHEMA, Transaction};
+
+/// What a transaction sees, with its own changes and its session's temporary objects.
+#[derive(Default)]
+pub struct Listing {
+    pub schemas: BTreeMap<String, SchemaId>,
+    /// In the order of their ids, which for permanent ones is that of their creation.
+    pub objects: Vec<Object>,
+    pub functions: Vec<Arc<Function>>,
+    pub comments: HashMap<Uuid, BTreeMap<u32, String>>,
+    owners: HashMap<Uuid, u32>,
+}
+
+impl Listing {
+    /// The id of the user who owns a schema, a table or a view.
+    pub fn owner(&self, id: Uuid) -> u32 {
+        self.owners.get(&id).copied().unwrap_or(ADMIN_ID)
+    }
+}
+
+impl Transaction {
+    /// It does not count as a read.
+    pub async fn listing(&self) -> Result<Listing> {
+        Ok(self.list(self.snapshot.entries().await?))
+    }
+
+    /// [`Listing::schemas`], without reading the rest.
+    pub async fn schemas(&self) -> Result<BTreeMap<String, SchemaId>> {
+        Ok(self.list(self.snapshot.neighbours(&EntryKey::Retention).await?).schemas)
+    }
+
+    /// Makes a block keep its snapshot, as after a read, though no commit can conflict with that.
+    pub fn keep_snapshot(&mut self) {
+        self.changes.reads.insert(EntryKey::Object(Uuid::nil()), None);
+    }
+
+    /// The caller has read the object, or is creating it.
+    pub fn set_owner(&mut self, id: Uuid, user_id: u32) {
+        self.changes.write(EntryKey::Owner(id), (user_id != ADMIN_ID).then_some(Value::Owner(user_id)));
+    }
+
+    fn list(&self, committed: Entries) -> Listing {
+        let mut values: BTreeMap<_, _> = committed.into_iter().map(|(key, entry)| (key, Some(entry.value))).collect();
+        values.extend(self.changes.writes.clone());
+        values.extend(self.changes.temporary.entries.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
+        let mut listing = Listing::default();
+        for entry in values {
+            match entry {
+                (EntryKey::Schema(name), Some(Value::Id(id))) => _ = listing.schemas.insert(name, id),
+                (EntryKey::Name(TEMP_SCHEMA_ID, _), _) => {
+                    _ = listing.schemas.insert(TEMP_SCHEMA.into(), TEMP_SCHEMA_ID)
+                }
+                (EntryKey::Comments(id), Some(Value::Comments(texts))) => _ = listing.comments.insert(id, texts),
+                (EntryKey::Owner(id), Some(Value::Owner(user))) => _ = listing.owners.insert(id, user),
+                (_, Some(Value::Object(object))) => listing.objects.push(object),
+                (_, Some(Value::Function(function))) => listing.functions.push(function),
+                _ => {}
+            }
+        }
+        listing
+    }
+}

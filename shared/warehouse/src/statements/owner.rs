@@ -1,0 +1,39 @@
+//! Who owns schemas, tables, views and functions. Owners are recorded and shown, and give no privileges.
+
+use mayfly_catalog::{Error, Result, SqlState, Transaction, User};
+use mayfly_dialect::Owner;
+use uuid::Uuid;
+
+use super::Context;
+
+impl Context<'_> {
+    /// The id of something that the session's user is creating in this schema.
+    pub(super) fn new_id(&mut self, schema: &str) -> Uuid {
+        let id = self.transaction.new_id(schema);
+        self.transaction.set_owner(id, self.session.user_id);
+        id
+    }
+
+    pub(super) async fn give(&mut self, id: Uuid, owner: &Owner) -> Result<()> {
+        self.id_of(owner).await.map(|user_id| self.transaction.set_owner(id, user_id))
+    }
+
+    pub(super) async fn id_of(&mut self, owner: &Owner) -> Result<u32> {
+        Ok(match owner {
+            Owner::CurrentUser => self.session.user_id,
+            Owner::Named(name) => self.user(name).await?.id,
+        })
+    }
+}
+
+pub(super) async fn check_owns_nothing(transaction: &Transaction, user: &User) -> Result<()> {
+    let listing = transaction.listing().await?;
+    let schemas = listing.schemas.iter().map(|(name, id)| (listing.owner(*id), format!("schema \"{name}\"")));
+    let objects = listing.objects.iter().map(|it| (listing.owner(it.id()), format!("\"{}\"", it.full_name())));
+    let functions = listing.functions.iter().map(|it| (it.owner, format!("function {}", it.full_name())));
+    schemas.chain(objects).chain(functions).find(|(owner, _)| *owner == user.id).map_or(Ok(()), |(_, owned)| {
+        let message =
+            format!("user \"{}\" cannot be dropped because it owns {owned}; drop that, or change its OWNER", user.name);
+        Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message))
+    })
+}

@@ -1,0 +1,67 @@
+//! The system tables about what Mayfly has none of. Clients join them to others, and find them empty.
+
+use super::table::SystemTable;
+
+const fn table(name: &'static str, oid: u32, columns: &'static str) -> SystemTable {
+    SystemTable::table(name, oid, columns, |_| Vec::new())
+}
+
+const fn view(name: &'static str, columns: &'static str) -> SystemTable {
+    SystemTable::view(name, columns, |_| Vec::new())
+}
+
+pub(super) const TABLES: &[SystemTable] = &[
+    table("pg_auth_members", 1261, "roleid oid, member oid, grantor oid, admin_option bool"),
+    table("pg_collation", 3456, "oid oid, collname name, collnamespace oid, collowner oid, collcollate name, collctype name"),
+    table("pg_default_acl", 826, "oid oid, defacluser int4, defaclnamespace oid, defaclobjtype char, defaclacl text[]"),
+    table("pg_enum", 3501, "oid oid, enumtypid oid, enumsortorder float4, enumlabel name"),
+    table("pg_extension", 3079, "oid oid, extname name, extowner oid, extnamespace oid, extversion text"),
+    table("pg_inherits", 2611, "inhrelid oid, inhparent oid, inhseqno int4"),
+    table("pg_opclass", 2616, "oid oid, opcmethod oid, opcname name, opcnamespace oid, opcintype oid, opcdefault bool"),
+    table("pg_range", 3541, "rngtypid oid, rngsubtype oid"),
+    table("pg_trigger", 2620, "oid oid, tgrelid oid, tgname name, tgfoid oid, tgenabled char, tgisinternal bool, tgconstraint oid"),
+    view("pg_external_schema", "esoid oid, eskind int4, esdbname text, esoptions text"),
+    view("pg_group", "groname name, grosysid int4, grolist integer[]"),
+    view("pg_matviews", "schemaname name, matviewname name, matviewowner name, ispopulated bool, definition text"),
+    view(
+        "stv_mv_info",
+        "db_name name, schema name, name name, updated_upto_xid int8, is_stale char, owner_user_name name, state int4,
+        autorewrite char, autorefresh char",
+    ),
+    view(
+        "svv_datashares",
+        "share_name name, share_id int4, share_owner int4, source_database name, consumer_database name, share_type name,
+        createdate timestamp, is_publicaccessible bool, share_acl text, producer_account name, producer_namespace name,
+        managed_by name",
+    ),
+    view(
+        "svv_external_columns",
+        "redshift_database_name name, schemaname name, tablename name, columnname name, external_type text,
+        columnnum int4, part_key int4, is_nullable name",
+    ),
+    view("svv_external_databases", "eskind int4, esoptions text, databasename name, location text, parameters text"),
+    view(
+        "svv_external_partitions",
+        "schemaname name, tablename name, values text, location text, input_format text, output_format text,
+        serialization_lib text, serde_parameters text, compressed int4, parameters text",
+    ),
+    view("svv_external_schemas", "esoid oid, eskind int2, schemaname name, esowner int4, databasename text, esoptions text"),
+    view(
+        "svv_external_tables",
+        "redshift_database_name name, schemaname name, tablename name, tabletype name, location text, input_format text,
+        output_format text, serialization_lib text, serde_parameters text, compressed int4, parameters text",
+    ),
+    view(
+        "svv_mv_info",
+        "database_name name, schema_name name, user_name name, name name, is_stale char, state int4, autorewrite char,
+        autorefresh char",
+    ),
+    view(
+        "svv_relation_privileges",
+        "namespace_name name, relation_name name, privilege_type name, identity_id int4, identity_name name,
+        identity_type name, admin_option bool",
+    ),
+    view("svv_role_grants", "role_id int4, role_name name, granted_role_id int4, granted_role_name name"),
+    view("svv_roles", "role_id int4, role_name name, role_owner name, external_id name"),
+    view("svv_user_grants", "user_id int4, user_name name, role_id int4, role_name name, admin_option bool"),
+];

@@ -1,0 +1,123 @@
+//! What costs more to learn than a relation's definition, and so is loaded only for those who ask.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use mayfly_catalog::{Column, DataFile, Object, Result, SqlState, Transaction};
+use mayfly_dialect::quote_name;
+use tokio::sync::OnceCell;
+
+use super::overview::{Overview, Relation};
+use crate::names::Found;
+use crate::relations::Resolver;
+use crate::statements::show_definition::{view_body, view_query};
+
+const TABLES_AT_ONCE: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Detail {
+    /// Each table's files.
+    Files,
+    /// The columns that late-binding views have now.
+    LateColumns,
+    /// Each view's SQL.
+    Queries,
+}
+
+/// Each by the relation's OID.
+#[derive(Default)]
+pub(super) struct Details {
+    files: OnceCell<HashMap<u32, Vec<Arc<DataFile>>>>,
+    late_columns: OnceCell<HashMap<u32, Vec<Column>>>,
+    queries: OnceCell<HashMap<u32, String>>,
+}
+
+impl Overview {
+    pub async fn load_detail(&self, detail: Detail, transaction: &Transaction) -> Result<()> {
+        let details = &self.details;
+        match detail {
+            Detail::Files => details.files.get_or_try_init(|| self.load_files(transaction)).await.map(drop),
+            Detail::LateColumns => {
+                details.late_columns.get_or_try_init(|| self.load_columns(transaction.clone())).await.map(drop)
+            }
+            Detail::Queries => {
+                details.queries.get_or_try_init(|| self.load_queries(transaction.clone())).await.map(drop)
+            }
+        }
+    }
+
+    pub fn files(&self, table: &Relation) -> &[Arc<DataFile>] {
+        self.details.files.get().and_then(|files| files.get(&table.oid)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn bytes(&self, table: &Relation) -> u64 {
+        self.files(table).iter().map(|file| file.bytes()).sum()
+    }
+
+    pub fn live_rows(&self, table: &Relation) -> u64 {
+        self.files(table).iter().map(|file| file.live_rows()).sum()
+    }
+
+    /// With those of a late-binding view, if it can be read.
+    pub fn present_columns<'o>(&'o self, relation: &'o Relation) -> &'o [Column] {
+        let late = self.details.late_columns.get().and_then(|columns| columns.get(&relation.oid));
+        late.map_or(relation.columns(), Vec::as_slice)
+    }
+
+    pub fn query(&self, view: &Relation) -> Option<&String> {
+        self.details.queries.get()?.get(&view.oid)
+    }
+
+    async fn load_files(&self, transaction: &Transaction) -> Result<HashMap<u32, Vec<Arc<DataFile>>>> {
+        let load = |oid, id| async move { Ok((oid, transaction.files_to_rewrite(id).await?)) };
+        let tables = self.relations.iter().filter(|relation| !relation.is_view);
+        let loads = tables.filter_map(|table| Some(load(table.oid, table.object.as_ref()?.id()))).collect_vec();
+        stream::iter(loads).buffer_unordered(TABLES_AT_ONCE).try_collect().await
+    }
+
+    async fn load_columns(&self, mut transaction: Transaction) -> Result<HashMap<u32, Vec<Column>>> {
+        let (mut resolver, mut columns) =
+            (Resolver::without_rows(&mut transaction, &self.session, None), HashMap::new());
+        for relation in &self.relations {
+            if let Some(view) = relation.view().filter(|_| relation.is_late_binding()) {
+                let found = if_readable(resolver.columns(Found::Stored(Object::View(view.clone()))).await)?;
+                columns.extend(found.map(|found| (relation.oid, found)));
+            }
+        }
+        Ok(columns)
+    }
+
+    async fn load_queries(&self, mut transaction: Transaction) -> Result<HashMap<u32, String>> {
+        let mut queries = HashMap::new();
+        for relation in &self.relations {
+            let Some(view) = relation.view() else { continue };
+            // As in Redshift, this is how a late-binding view can be told from others.
+            let sql = if relation.is_late_binding() {
+                let name = format!("{}.{}", quote_name(&view.schema), quote_name(&view.name));
+                format!("CREATE VIEW {name} {}", view_body(&mut transaction, view).await?)
+            } else {
+                if_readable(view_query(&mut transaction, view).await)?.unwrap_or_else(|| view.sql.clone())
+            };
+            queries.insert(relation.oid, sql + ";");
+        }
+        Ok(queries)
+    }
+}
+
+/// A view that is broken must not hide the others. A failure of the store is still one.
+fn if_readable<T>(outcome: Result<T>) -> Result<Option<T>> {
+    use SqlState as State;
+    const OF_THE_STORE: [State; 5] = [
+        State::IO_ERROR,
+        State::UNDEFINED_FILE,
+        State::DATA_CORRUPTED,
+        State::INSUFFICIENT_PRIVILEGE,
+        State::SYSTEM_ERROR,
+    ];
+    match outcome {
+        Err(error) if !OF_THE_STORE.contains(&error.state) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,76 @@
+//! The system tables: `pg_catalog`, `information_schema` and Redshift's `svv_` views.
+//!
+//! ```text
+//! transaction ──► Overview ──► a table's rows, when it is scanned
+//!                     └──────► look-ups, for functions such as pg_get_viewdef
+//! ```
+//!
+//! To add one, put an entry in the `TABLES` of its file. They show what the transaction sees, but reading them is not a
+//! read that a commit can conflict with: every change of a definition would otherwise fail whoever had looked.
+
+/// The cells of a row, from values of any types.
+macro_rules! row {
+    ($($value:expr),* $(,)?) => { vec![$(crate::system::table::Cell::text($value)),*] };
+}
+
+mod absent;
+mod columns;
+mod constraints;
+mod details;
+mod functions;
+mod lookups;
+mod oids;
+mod overview;
+mod relations;
+mod schemas;
+pub(crate) mod show;
+mod source;
+mod storage;
+mod table;
+mod types;
+mod users;
+
+pub(crate) use source::Source;
+pub(crate) use table::SystemTable;
+
+pub(crate) const PG_CATALOG: &str = "pg_catalog";
+pub(crate) const INFORMATION_SCHEMA: &str = "information_schema";
+/// What the system tables call the session's temporary schema. Clients know one by the number at its end.
+pub(crate) const LISTED_TEMP_SCHEMA: &str = "pg_temp_1";
+
+const FAMILIES: &[&[SystemTable]] = &[
+    absent::TABLES,
+    columns::TABLES,
+    constraints::TABLES,
+    functions::TABLES,
+    relations::TABLES,
+    schemas::TABLES,
+    storage::TABLES,
+    types::TABLES,
+    users::TABLES,
+];
+
+pub(crate) fn is_system(schema: &str) -> bool {
+    [PG_CATALOG, INFORMATION_SCHEMA].contains(&schema)
+}
+
+pub(crate) fn find(schema: &str, name: &str) -> Option<&'static SystemTable> {
+    all().find(|table| table.name == name && table.schema == schema)
+}
+
+fn all() -> impl Iterator<Item = &'static SystemTable> {
+    FAMILIES.iter().copied().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn no_two_system_tables_share_a_name_or_an_oid() {
+        assert_eq!(all().map(|table| (table.schema, table.name)).duplicates().next(), None);
+        assert_eq!(all().map(SystemTable::oid).duplicates().next(), None);
+    }
+}

@@ -1,0 +1,290 @@
+//! Every schema and relation, with its OID and whatever else several system tables say about it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use itertools::Itertools;
+use mayfly_catalog::{
+    Column, Distribution, Function, Key, KeyKind, Listing, Object, Result, TEMP_SCHEMA, TableDefinition, Transaction,
+    User, View,
+};
+use mayfly_dialect::quote_name;
+use uuid::Uuid;
+
+use super::details::Details;
+use super::oids::{self, Oids, Part};
+use super::{INFORMATION_SCHEMA, LISTED_TEMP_SCHEMA, PG_CATALOG, SystemTable};
+use crate::{Session, names};
+
+/// Owns the system's own objects. It is no user.
+pub(super) const SYSTEM_OWNER: (u32, &str) = (1, "mayfly");
+
+pub(super) struct Overview {
+    pub session: Session,
+    pub users: Vec<Arc<User>>,
+    pub database_comment: Option<String>,
+    pub schemas: Vec<Arc<Schema>>,
+    /// The system's own come first, then the users' by age.
+    pub relations: Vec<Relation>,
+    pub routines: Vec<Routine>,
+    pub details: Details,
+    user_names: HashMap<u32, String>,
+    places: HashMap<Uuid, usize>,
+}
+
+pub(super) struct Schema {
+    pub oid: u32,
+    pub name: String,
+    pub owner: u32,
+    pub comment: Option<String>,
+    /// Its place among the schemas that are searched for a bare name.
+    pub rank: Option<usize>,
+}
+
+/// A table or a view.
+pub(super) struct Relation {
+    pub oid: u32,
+    pub schema: Arc<Schema>,
+    pub name: String,
+    pub owner: u32,
+    pub is_view: bool,
+    /// Whether its bare name finds it.
+    pub is_visible: bool,
+    /// Its own under 0, and its columns' and keys' under their ids.
+    pub comments: BTreeMap<u32, String>,
+    /// `None` for the system's own.
+    pub object: Option<Object>,
+    /// The OID of the rule that stands for a user's view.
+    pub rule: Option<u32>,
+    /// The OIDs of its keys, and of the indexes that stand for those that are not foreign.
+    key_oids: Vec<(u32, Option<u32>)>,
+    /// By the ids of the columns that have a default or an identity.
+    pub default_oids: HashMap<u32, u32>,
+    system_columns: Vec<Column>,
+}
+
+/// A user's function.
+pub(super) struct Routine {
+    pub oid: u32,
+    pub schema: Arc<Schema>,
+    pub function: Arc<Function>,
+}
+
+/// One of a table's keys.
+#[derive(Clone, Copy)]
+pub(super) struct Constraint<'o> {
+    pub oid: u32,
+    pub index: Option<u32>,
+    pub table: &'o Relation,
+    pub key: &'o Key,
+}
+
+impl Overview {
+    pub async fn load(transaction: &Transaction, session: &Session) -> Result<Self> {
+        let (mut listing, users) = (transaction.listing().await?, transaction.users().await?);
+        let mut oids = Oids::default();
+        let schemas = schemas(&listing, session, &mut oids);
+        let schema = |name: &str| schemas.get(name).cloned();
+        let mut relations = Vec::new();
+        for table in super::all() {
+            relations.extend(schema(table.schema).map(|schema| Relation::of_system(table, schema)).transpose()?);
+        }
+        let objects = std::mem::take(&mut listing.objects).into_iter();
+        for object in objects.sorted_by_key(|object| object.schema() == TEMP_SCHEMA) {
+            let (id, Some(schema)) = (object.id(), schema(object.schema())) else { continue };
+            relations.push(Relation {
+                owner: listing.owner(id),
+                is_view: matches!(object, Object::View(_)),
+                comments: listing.comments.remove(&id).unwrap_or_default(),
+                object: Some(object.clone()),
+                ..Relation::new(oids.take(id, Part::Itself), schema, object.name())
+            });
+        }
+        let routine = |function: Arc<Function>| {
+            Some(Routine { oid: oids.take(function.id, Part::Itself), schema: schema(&function.schema)?, function })
+        };
+        let routines = std::mem::take(&mut listing.functions).into_iter().filter_map(routine).collect();
+        let mut first_ranks: HashMap<String, usize> = HashMap::new();
+        for (relation, rank) in relations.iter().filter_map(|relation| Some((relation, relation.schema.rank?))) {
+            first_ranks.entry(relation.name.clone()).and_modify(|first| *first = rank.min(*first)).or_insert(rank);
+        }
+        for relation in &mut relations {
+            relation.is_visible =
+                relation.schema.rank.is_some_and(|rank| first_ranks.get(&relation.name) == Some(&rank));
+            relation.number_parts(&mut oids);
+        }
+        let names = users.iter().map(|user| (user.id, user.name.clone()));
+        Ok(Self {
+            session: session.clone(),
+            user_names: names.chain([(SYSTEM_OWNER.0, SYSTEM_OWNER.1.to_owned())]).collect(),
+            users,
+            database_comment: own_comment(&listing, Uuid::nil()),
+            schemas: schemas.into_values().collect(),
+            places: relations.iter().zip(0..).filter_map(|(it, at)| Some((it.object.as_ref()?.id(), at))).collect(),
+            relations,
+            routines,
+            details: Details::default(),
+        })
+    }
+
+    /// `None` if another session has dropped what a temporary relation refers to.
+    pub fn relation(&self, id: Uuid) -> Option<&Relation> {
+        self.places.get(&id).map(|at| &self.relations[*at])
+    }
+
+    pub fn constraints(&self) -> impl Iterator<Item = Constraint<'_>> {
+        let stands = |it: &Constraint| it.index.is_some() || self.referenced(*it).is_some();
+        self.relations.iter().flat_map(Relation::constraints).filter(stands)
+    }
+
+    /// The table and the columns that a foreign key references.
+    pub fn referenced<'o>(&'o self, constraint: Constraint<'o>) -> Option<(&'o Relation, &'o [u32])> {
+        let KeyKind::Foreign { table, columns } = &constraint.key.kind else { return None };
+        self.relation(*table).map(|parent| (parent, columns.as_slice()))
+    }
+
+    /// The primary or unique key that a foreign key references, if there is one.
+    pub fn referenced_key<'o>(&'o self, constraint: Constraint<'o>) -> Option<Constraint<'o>> {
+        let (parent, columns) = self.referenced(constraint)?;
+        let is_same = |other: &Constraint| other.key.columns.iter().sorted().eq(columns.iter().sorted());
+        parent.constraints().find(|other| other.index.is_some() && is_same(other))
+    }
+
+    /// A user may have been dropped since the time that RESTORE has gone back to.
+    pub fn user_name(&self, id: u32) -> String {
+        self.user_names.get(&id).cloned().unwrap_or_else(|| format!("unknown (UID={id})"))
+    }
+}
+
+impl Relation {
+    pub fn columns(&self) -> &[Column] {
+        self.object.as_ref().map_or(&self.system_columns, Object::columns)
+    }
+
+    /// The columns that have these ids, with their numbers.
+    pub fn pick<'r>(&'r self, ids: &'r [u32]) -> impl Iterator<Item = (usize, &'r Column)> {
+        ids.iter().filter_map(|id| (1..).zip(self.columns()).find(|(_, column)| column.id == *id))
+    }
+
+    pub fn definition(&self) -> Option<&TableDefinition> {
+        if let Some(Object::Table(table)) = &self.object { Some(&table.definition) } else { None }
+    }
+
+    pub fn view(&self) -> Option<&Arc<View>> {
+        if let Some(Object::View(view)) = &self.object { Some(view) } else { None }
+    }
+
+    pub fn is_late_binding(&self) -> bool {
+        self.view().is_some_and(|view| view.binding.is_none())
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.schema.name == LISTED_TEMP_SCHEMA
+    }
+
+    pub fn comment(&self) -> Option<&String> {
+        self.comments.get(&0)
+    }
+
+    pub fn constraints(&self) -> impl Iterator<Item = Constraint<'_>> {
+        let keys = self.definition().into_iter().flat_map(|definition| &definition.keys);
+        keys.zip(&self.key_oids).map(|(key, (oid, index))| Constraint { oid: *oid, index: *index, table: self, key })
+    }
+
+    /// As SQL would name it in this session.
+    pub fn sql_name(&self) -> String {
+        self.schema.sql_name_of(&self.name, self.is_visible)
+    }
+
+    /// `TABLE` or `VIEW`.
+    pub fn kind(&self) -> &'static str {
+        if self.is_view { "VIEW" } else { "TABLE" }
+    }
+
+    /// A permanent object's id holds the time at which it was made.
+    pub fn created(&self) -> Option<DateTime<Utc>> {
+        let (seconds, nanoseconds) = self.object.as_ref()?.id().get_timestamp()?.to_unix();
+        DateTime::from_timestamp(seconds as i64, nanoseconds)
+    }
+
+    /// As Redshift's views write it. Files are not distributed, which is nearest to EVEN.
+    pub fn distribution(&self) -> Option<String> {
+        let definition = self.definition()?;
+        Some(match definition.distribution {
+            Distribution::Auto => "AUTO(EVEN)".into(),
+            Distribution::Even => "EVEN".into(),
+            Distribution::All => "ALL".into(),
+            Distribution::Key(id) => format!("KEY({})", definition.column_by_id(id)?.name),
+        })
+    }
+
+    fn new(oid: u32, schema: Arc<Schema>, name: &str) -> Self {
+        let (comments, object, rule, key_oids, default_oids, system_columns) = Default::default();
+        let (name, owner, is_view, is_visible) = (name.to_owned(), SYSTEM_OWNER.0, false, false);
+        Self {
+            oid,
+            schema,
+            name,
+            owner,
+            is_view,
+            is_visible,
+            comments,
+            object,
+            rule,
+            key_oids,
+            default_oids,
+            system_columns,
+        }
+    }
+
+    fn of_system(table: &SystemTable, schema: Arc<Schema>) -> Result<Self> {
+        let is_view = table.fixed_oid.is_none();
+        Ok(Self { is_view, system_columns: table.columns()?, ..Self::new(table.oid(), schema, table.name) })
+    }
+
+    fn number_parts(&mut self, oids: &mut Oids) {
+        match &self.object {
+            Some(Object::View(view)) => self.rule = Some(oids.take(view.id, Part::Rule)),
+            Some(Object::Table(table)) => {
+                let mut take = |part| oids.take(table.id, part);
+                for key in &table.definition.keys {
+                    let has_index = !matches!(key.kind, KeyKind::Foreign { .. });
+                    self.key_oids.push((take(Part::Key(key.id)), has_index.then(|| take(Part::Index(key.id)))));
+                }
+                let filled = table.definition.columns.iter().filter(|it| it.default.is_some() || it.identity.is_some());
+                self.default_oids = filled.map(|column| (column.id, take(Part::Default(column.id)))).collect();
+            }
+            None => {}
+        }
+    }
+}
+
+impl Schema {
+    /// One of its objects, as SQL would name it.
+    pub fn sql_name_of(&self, name: &str, is_visible: bool) -> String {
+        if is_visible { quote_name(name) } else { format!("{}.{}", quote_name(&self.name), quote_name(name)) }
+    }
+}
+
+/// By the names under which they are stored.
+fn schemas(listing: &Listing, session: &Session, oids: &mut Oids) -> BTreeMap<String, Arc<Schema>> {
+    let path = session.schemas();
+    let order = names::search_order(&path);
+    let schema = |name: &str, oid, owner, comment| {
+        let rank = order.iter().position(|searched| *searched == name);
+        let listed = if name == TEMP_SCHEMA { LISTED_TEMP_SCHEMA } else { name };
+        (name.to_owned(), Arc::new(Schema { oid, name: listed.to_owned(), owner, comment, rank }))
+    };
+    let own = [(PG_CATALOG, oids::PG_CATALOG), (INFORMATION_SCHEMA, oids::INFORMATION_SCHEMA)];
+    let stored = listing.schemas.iter().sorted_by_key(|(_, id)| *id).map(|(name, id)| {
+        let oid = if name == "public" { oids::PUBLIC } else { oids.take(*id, Part::Itself) };
+        let owner = if name == TEMP_SCHEMA { session.user_id } else { listing.owner(*id) };
+        schema(name, oid, owner, own_comment(listing, *id))
+    });
+    stored.chain(own.map(|(name, oid)| schema(name, oid, SYSTEM_OWNER.0, None))).collect()
+}
+
+fn own_comment(listing: &Listing, id: Uuid) -> Option<String> {
+    listing.comments.get(&id)?.get(&0).cloned()
+}

@@ -1,0 +1,79 @@
+//! The system tables about the database and its schemas.
+
+use mayfly_catalog::ADMIN_ID;
+use mayfly_dialect::DATABASE;
+
+use super::oids::{self, PG_DATABASE, PG_NAMESPACE};
+use super::overview::{Overview, SYSTEM_OWNER};
+use super::table::{Row, SystemTable};
+
+macro_rules! database_columns {
+    ($oid:literal) => {
+        concat!(
+            $oid,
+            " oid, datname name, datdba oid, encoding int4 = 6, datistemplate bool = f, datallowconn bool = t,
+            dattablespace oid = 1663, datconfig text[] = NULL, datacl text[] = NULL, datconnlimit int4 = -1,
+            datcollate name = C, datctype name = C"
+        )
+    };
+}
+
+pub(super) const TABLES: &[SystemTable] = &[
+    SystemTable::table("pg_database", PG_DATABASE, database_columns!("oid"), database),
+    SystemTable::view("pg_database_info", database_columns!("datid"), database),
+    SystemTable::table(
+        "pg_tablespace",
+        1213,
+        "oid oid = 1663, spcname name = pg_default, spcowner oid, spcacl text[] = NULL, spcoptions text[] = NULL",
+        |_| vec![row![SYSTEM_OWNER.0]],
+    ),
+    SystemTable::table(
+        "pg_namespace",
+        PG_NAMESPACE,
+        "oid oid, nspname name, nspowner oid, nspacl text[] = NULL",
+        |overview| overview.schemas.iter().map(|it| row![it.oid, &it.name, it.owner]).collect(),
+    ),
+    SystemTable::standard("information_schema_catalog_name", "catalog_name name", |_| vec![row![DATABASE]]),
+    SystemTable::standard(
+        "schemata",
+        "catalog_name name, schema_name name, schema_owner name, default_character_set_catalog name = NULL,
+        default_character_set_schema name = NULL, default_character_set_name name = NULL, sql_path text = NULL",
+        |overview| overview.schemas.iter().map(|it| row![DATABASE, &it.name, overview.user_name(it.owner)]).collect(),
+    ),
+    SystemTable::view(
+        "svv_redshift_databases",
+        "database_name name, database_owner int4, database_type name = local, database_acl text = NULL,
+        database_options text = NULL, database_isolation_level name = Serializable",
+        |_| vec![row![DATABASE, ADMIN_ID]],
+    ),
+    SystemTable::view(
+        "svv_redshift_schemas",
+        "database_name name, schema_name name, schema_owner int4, schema_type name = local, schema_acl text = NULL,
+        schema_option text = NULL",
+        listed,
+    ),
+    SHOWN,
+];
+
+/// Also what SHOW SCHEMAS gives.
+pub(super) const SHOWN: SystemTable = SystemTable::view(
+    "svv_all_schemas",
+    "database_name name, schema_name name, schema_owner int4, schema_type name = local, schema_acl text = NULL,
+    source_database name = NULL, schema_option text = NULL",
+    listed,
+);
+
+pub(super) const SHOWN_DATABASES: SystemTable = SystemTable::view(
+    "databases",
+    "database_name name, database_owner int4, database_type name = local, database_acl text = NULL,
+    parameters text = NULL, database_isolation_level name = Serializable",
+    |_| vec![row![DATABASE, ADMIN_ID]],
+);
+
+fn database(_: &Overview) -> Vec<Row> {
+    vec![row![oids::DATABASE, DATABASE, ADMIN_ID]]
+}
+
+fn listed(overview: &Overview) -> Vec<Row> {
+    overview.schemas.iter().map(|it| row![DATABASE, &it.name, it.owner]).collect()
+}

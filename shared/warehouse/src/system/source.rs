@@ -1,0 +1,90 @@
+//! The catalog as one statement sees it. Nothing is loaded until a table is scanned or a look-up is wanted.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use mayfly_catalog::{Result, Transaction};
+use mayfly_dialect::{IntoDataFusion, Relation, table_schema};
+use tokio::sync::OnceCell;
+
+use super::SystemTable;
+use super::details::Detail;
+use super::overview::Overview;
+use crate::Session;
+
+pub(crate) struct Source {
+    /// A copy, whose reads are never checked.
+    pub(super) transaction: Transaction,
+    pub(super) session: Session,
+    overview: OnceCell<Overview>,
+}
+
+impl Source {
+    pub fn new(transaction: &Transaction, session: &Session) -> Arc<Self> {
+        Arc::new(Self { transaction: transaction.clone(), session: session.clone(), overview: OnceCell::new() })
+    }
+
+    pub fn relation(self: &Arc<Self>, table: &'static SystemTable) -> Result<Relation> {
+        let columns = table.columns()?;
+        let provider =
+            Provider { source: self.clone(), table, schema: table_schema(&columns), rows: Default::default() };
+        Ok(Relation { trailing_blanks: vec![true; columns.len()], columns, provider: Arc::new(provider) })
+    }
+
+    pub(super) async fn overview(&self, detail: Option<Detail>) -> Result<&Overview> {
+        let overview = self.overview.get_or_try_init(|| Overview::load(&self.transaction, &self.session)).await?;
+        if let Some(detail) = detail {
+            overview.load_detail(detail, &self.transaction).await?;
+        }
+        Ok(overview)
+    }
+}
+
+struct Provider {
+    source: Arc<Source>,
+    table: &'static SystemTable,
+    schema: SchemaRef,
+    /// Without the table's detail, and with it.
+    rows: [OnceCell<RecordBatch>; 2],
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn datafusion::catalog::Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let read = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let is_read = |name: &&str| read.iter().any(|at| self.schema.field(*at).name() == name);
+        let detail = self.table.detail.filter(|(_, columns)| columns.is_empty() || columns.iter().any(is_read));
+        let make = || async { self.table.batch(self.source.overview(detail.map(|(detail, _)| detail)).await?) };
+        let rows = self.rows[usize::from(detail.is_some())].get_or_try_init(make).await.df()?;
+        // Only these columns travel with a plan that is sent to workers.
+        let rows = rows.project(&read)?;
+        Ok(MemorySourceConfig::try_new_exec(&[vec![rows.clone()]], rows.schema(), None)?)
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.table.name)
+    }
+}

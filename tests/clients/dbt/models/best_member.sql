@@ -1,0 +1,1 @@
+select top 1 name from {{ ref('member_spending') }} order by total desc

@@ -1,0 +1,1 @@
+select o.id, b.name, o.amount from {{ ref('orders') }} o join {{ ref('buyers') }} b on b.id = o.buyer_id

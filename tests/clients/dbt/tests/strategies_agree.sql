@@ -1,0 +1,1 @@
+select * from {{ ref('increments') }} where replaced <> merged
