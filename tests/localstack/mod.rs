@@ -2,6 +2,7 @@
 
 mod deploying;
 mod emulator;
+mod serving;
 mod statements;
 mod storage;
 mod tpch;

@@ -16,3 +16,8 @@ fn psycopg2_works() {
 fn redshift_connector_works() {
     Server::start().pytest("test_redshift_connector.py");
 }
+
+#[test]
+fn boto3_works_with_the_data_api() {
+    Server::start().pytest("test_data_api.py");
+}
