@@ -70,7 +70,9 @@ fn main() -> ExitCode {
 }
 
 fn start(arguments: Arguments) -> Result<(), Stop> {
-    let runtime = mayfly_warehouse::runtime().map_err(|cause| Error::io("starting threads", &cause))?;
+    let is_server = matches!(arguments.command, Command::Serve(_));
+    let runtime = if is_server { mayfly_warehouse::shared_runtime() } else { mayfly_warehouse::runtime() };
+    let runtime = runtime.map_err(|cause| Error::io("starting threads", &cause))?;
     // The runtime's threads have the deep stacks that planning needs.
     let outcome = runtime.block_on(runtime.spawn(run(arguments)));
     // Lets canceled tasks remove their spill files.

@@ -73,7 +73,7 @@ fn has_shape(statement: &Statement) -> bool {
     use Statement::*;
     match statement {
         Query(_) | Explain { .. } | CreateTableAs { .. } | Insert { .. } | Change(_) => true,
-        Show { .. } | ShowCatalog(_) | ShowDefinition(..) => true,
+        Show { .. } | ShowCatalog(_) | ShowDefinition(..) | Publish(_) => true,
         History(statement) => {
             matches!(
                 statement,

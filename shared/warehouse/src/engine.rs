@@ -19,7 +19,7 @@ use mayfly_storage::{FuseScans, FusedScans, ScanCounts, SketchCache};
 
 use crate::filters_first::PushProjectionsToFilters;
 use crate::memory::{self, Pool};
-use crate::passthrough::{DistrustProperties, MeterWindows};
+use crate::passthrough::{DistrustProperties, MeterInputs};
 use crate::{Options, Session, Stats, Warehouse};
 
 const LEAST_MEMORY_BYTES: u64 = 16 << 20;
@@ -57,7 +57,7 @@ impl Machine {
             .sql()?;
         let fused_scans = Arc::new(FusedScans::new(options.instruction_set, memory_bytes / 4));
         Ok(Self {
-            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            cores: crate::threads::cores(),
             memory_bytes,
             installed_bytes,
             fused_scans,
@@ -185,7 +185,7 @@ fn physical_rules(session: &Session, layout: Layout) -> Vec<Arc<dyn PhysicalOpti
             rules.push(Arc::new(RepartitionUnsharedJoins));
         }
     }
-    rules.push(Arc::new(MeterWindows));
+    rules.push(Arc::new(MeterInputs));
     if session.fused_scan {
         rules.push(Arc::new(FuseScans));
     }

@@ -16,6 +16,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::{ProjectionExec, make_with_child};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -41,6 +42,8 @@ pub(crate) enum Purpose {
     Unsorted,
     /// Reserves memory for all that passes.
     HeldInMemory,
+    /// Feeds a join [in slices](crate::pacing).
+    Paced,
     /// Lets no projection pass. It stands in a plan only while projections are pushed down.
     Barrier,
 }
@@ -87,22 +90,32 @@ fn is_partitioned_window(node: &Plan) -> bool {
     calls.into_iter().flatten().any(|call| !call.partition_by().is_empty())
 }
 
-/// A window over whole partitions, such as `sum(v) OVER ()`, keeps its input and counts none of it.
+/// A window over whole partitions, such as `sum(v) OVER ()`, keeps its input and counts none of it. A join
+/// with a condition does not count its time.
 #[derive(Debug)]
-pub(crate) struct MeterWindows;
+pub(crate) struct MeterInputs;
 
-impl PhysicalOptimizerRule for MeterWindows {
+impl PhysicalOptimizerRule for MeterInputs {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         plan.transform_up(|node| {
-            let Some(window) = node.downcast_ref::<WindowAggExec>() else { return Ok(Transformed::no(node)) };
-            let input = Arc::new(PassthroughExec::new(Purpose::HeldInMemory, window.input().clone()));
-            replace_children_if_necessary(node, vec![input]).map(Transformed::yes)
+            let has_condition = |join: &HashJoinExec| join.filter().is_some();
+            let purpose = if node.is::<WindowAggExec>() {
+                Purpose::HeldInMemory
+            } else if node.is::<NestedLoopJoinExec>() || node.downcast_ref().is_some_and(has_condition) {
+                Purpose::Paced
+            } else {
+                return Ok(Transformed::no(node));
+            };
+            let mut inputs: Vec<Plan> = node.children().into_iter().cloned().collect();
+            let last = inputs.pop().map(|input| Arc::new(PassthroughExec::new(purpose, input)) as Plan);
+            inputs.extend(last);
+            replace_children_if_necessary(node, inputs).map(Transformed::yes)
         })
         .data()
     }
 
     fn name(&self) -> &str {
-        "meter_windows"
+        "meter_inputs"
     }
 
     fn schema_check(&self) -> bool {
@@ -130,7 +143,7 @@ impl PassthroughExec {
             }
             Purpose::Join { .. } => only(equal_columns(&input), known.partitioning.clone()),
             Purpose::Unsorted => only(EquivalenceProperties::new(input.schema()), known.partitioning.clone()),
-            Purpose::HeldInMemory | Purpose::Barrier => known.clone(),
+            Purpose::HeldInMemory | Purpose::Paced | Purpose::Barrier => known.clone(),
         };
         Self { purpose, input, properties }
     }
@@ -158,6 +171,7 @@ impl ExecutionPlan for PassthroughExec {
             Purpose::GroupingSets => "GroupingSets",
             Purpose::Join { .. } => "Joined",
             Purpose::HeldInMemory => "HeldInMemory",
+            Purpose::Paced => "Paced",
             Purpose::Unsorted => "Unsorted",
             Purpose::Barrier => "Barrier",
         }
@@ -209,6 +223,7 @@ impl ExecutionPlan for PassthroughExec {
         let batches = self.input.execute(partition, context.clone())?;
         match self.purpose {
             Purpose::HeldInMemory => {}
+            Purpose::Paced => return Ok(crate::pacing::paced(batches)),
             Purpose::Join { yields: true } => return Ok(make_cooperative(batches)),
             Purpose::Join { yields: false } | Purpose::GroupingSets | Purpose::Unsorted | Purpose::Barrier => {
                 return Ok(batches);

@@ -11,18 +11,6 @@ use crate::bill::Prices;
 use crate::engine::Machine;
 use crate::execution::Scheduler;
 
-/// DataFusion recurses over plans and expressions; the dialect's limits on nesting assume this much room.
-/// Pages that are never touched cost nothing.
-const STACK_BYTES: usize = 256 << 20;
-
-/// A runtime whose threads can run any statement. Run statements inside `spawn`: the caller's own stack is too small.
-pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    // A thread keeps memory that others have freed until it next allocates, so reads of spills share a few of them.
-    let blocking_threads = 2 + 2 * std::thread::available_parallelism().map_or(1, usize::from);
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.thread_stack_size(STACK_BYTES).max_blocking_threads(blocking_threads).enable_all().build()
-}
-
 /// The default is for running embedded.
 #[derive(Clone, Debug)]
 pub struct Options {

@@ -52,12 +52,15 @@ pub(super) fn within_group(mut call: Call, interpolates: bool) -> Result<Typed> 
 
 fn bind(mut call: Call, value: Typed, fraction: Typed, descending: bool, interpolates: bool) -> Result<Typed> {
     const MAX_PLACES: u8 = 18;
+    // NULL, which a parameter is until it has a value, has the type of any other percentile.
+    let (value, fraction) = match fraction.constant().is_some_and(ScalarValue::is_null) {
+        true => (Typed::null(value.sql_type), Typed::number("0.5")?),
+        false => (value, fraction),
+    };
     let scale = fraction.sql_type.digits().map_or(MAX_PLACES, |(_, scale)| scale.min(MAX_PLACES));
-    // A parameter that has no value yet is NULL, and the result's type does not depend on it.
-    let is_null = fraction.constant().is_some_and(ScalarValue::is_null);
     let fraction = fraction.cast(Decimal { precision: scale + 1, scale }, true)?;
     let one = POWERS[usize::from(scale)];
-    if !is_null && !matches!(fraction.constant(), Some(ScalarValue::Decimal128(Some(digits), ..)) if (0..=one).contains(digits)) {
+    if !matches!(fraction.constant(), Some(ScalarValue::Decimal128(Some(digits), ..)) if (0..=one).contains(digits)) {
         return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "a percentile must be a constant between 0 and 1"));
     }
     if call.distinct {

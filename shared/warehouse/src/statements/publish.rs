@@ -30,6 +30,10 @@ pub(super) async fn publish(context: &mut Context<'_>, name: &TableName) -> Resu
         );
         return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
     }
+    let answer = Action::lines(TAG, "location", vec![context.warehouse.store().locate(&pointer_of(table.id))]);
+    if context.is_describing() {
+        return Ok(answer);
+    }
     let (warehouse, transaction) = (context.warehouse, &mut *context.transaction);
     let (files, last) = (transaction.file_set(table.id).await?, transaction.publication(table.id).await?);
     let is_current = match &last {
@@ -55,7 +59,7 @@ pub(super) async fn publish(context: &mut Context<'_>, name: &TableName) -> Resu
         warehouse.commit(apart.into_changes().apart(), TAG.into()).await?;
         point_to_newest(&warehouse.catalog, table.id).await?;
     }
-    Ok(Action::lines(TAG, "location", vec![warehouse.store().locate(&pointer_of(table.id))]))
+    Ok(answer)
 }
 
 pub(super) async fn unpublish(context: &mut Context<'_>, name: &TableName) -> Result<Action> {
