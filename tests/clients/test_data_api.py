@@ -89,7 +89,7 @@ def test_each_type_comes_in_its_field(api):
         {"stringValue": "YWI="},
         {"stringValue": '{"a":[1]}'},
     ]
-    assert math.isnan(result["Records"][0][-1]["doubleValue"])
+    assert math.isnan(float(result["Records"][0][-1]["doubleValue"]))
     described = [(it["name"], it["typeName"], it["precision"], it["scale"]) for it in result["ColumnMetadata"]]
     assert described[:2] == [("big", "int8", 19, 0), ("numeric", "numeric", 5, 2)]
 
