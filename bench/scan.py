@@ -115,9 +115,12 @@ def load_duckdb(database: Path, parquet: Path) -> None:
 
 
 def load_mayfly(mayfly: Path, warehouse: Path, parquet: Path) -> None:
-    literal = str(parquet).replace("\\", "\\\\").replace("'", "''")
-    script = (HERE / "lineitem.sql").read_text() + f"COPY lineitem FROM '{literal}' FORMAT AS PARQUET"
+    script = (HERE / "lineitem.sql").read_text() + f"COPY lineitem FROM {literal(str(parquet))} FORMAT AS PARQUET"
     output(mayfly_command(mayfly, warehouse, script))
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 def mayfly_command(mayfly: Path, warehouse: Path, script: str) -> list[str | Path]:

@@ -1,7 +1,8 @@
 """Checks Mayfly's answers to the 99 queries of TPC-DS against DuckDB's, in one task and fanned out.
 
-Mayfly runs each query as it is written. DuckDB's copy is given Redshift's rules for AVG, division and the place of
-NULLs. Then every cell must be equal, but for the last digits of a float, and the order too, but for ties.
+Mayfly runs each query as it is written. DuckDB's copy is given Redshift's rules for AVG, division, trailing
+blanks and the place of NULLs. Then every cell must be equal, but for the last digits of a float, and the order too, but
+for ties.
 """
 
 import argparse
@@ -19,10 +20,12 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-from scan import HERE, make, mayfly_command, output
+from scan import HERE, literal, make, mayfly_command, output
 
 QUERIES_CRATE, QUERIES_VERSION = "datafusion-distributed", "4.0.0"
 FLOAT_TOLERANCE = 1e-11
+# Each table is loaded in parts, so that even a small one can be scanned by several tasks.
+PARTS = 3
 
 # The places that Redshift keeps of each quotient, in the order of the text, by the rules in docs/sql.md. In the queries
 # that are not listed the dividend is a sum, whose 38 digits leave the least: four. None marks a division of floats.
@@ -72,7 +75,7 @@ def main() -> None:
     parquet, warehouse = folder / "parquet", folder / "warehouse"
     make(parquet, lambda place: generate(place, arguments.scale))
     oracle = Oracle(parquet)
-    make(warehouse, lambda place: load(arguments.mayfly, place, oracle.load_script))
+    make(warehouse, lambda place: load(arguments.mayfly, place, parquet))
 
     texts, failed, empty = queries_folder(), 0, 0
     print("query  fanout  waves  tasks        ms   rows  answer")
@@ -104,15 +107,10 @@ class Oracle:
     def __init__(self, parquet: Path) -> None:
         self.connection = duckdb.connect()
         self.connection.execute(RULES)
-        self.load_script = ""
-        for path in sorted(parquet.glob("*.parquet")):
-            if path.stem == "dbgen_version":
-                continue
-            table = self.connection.read_parquet(str(path))
-            table.create_view(path.stem)
-            columns = ", ".join(f"{name} {kind}" for name, kind in zip(table.columns, table.types, strict=True))
-            literal = str(path).replace("\\", "\\\\").replace("'", "''")
-            self.load_script += f"CREATE TABLE {path.stem} ({columns}); COPY {path.stem} FROM '{literal}' PARQUET;"
+        for name, table in tables(self.connection, parquet).items():
+            columns = zip(table.columns, table.types, strict=True)
+            trimmed = (f"rtrim({column}) AS {column}" if kind == "VARCHAR" else column for column, kind in columns)
+            table.select(", ".join(trimmed)).create_view(name)
 
     def with_redshifts_rules(self, sql: str, number: int) -> Node:
         places: Iterator[int | None] = iter(QUOTIENT_PLACES.get(number) or repeat(4))
@@ -196,10 +194,10 @@ def rewrite(tree: object, apply: Callable[[Node], Node]) -> Any:  # noqa: ANN401
 
 
 def comparable(cell: object) -> object:
-    """A float, or else the text that Mayfly should print. So a decimal must have the right number of places, too."""
+    """A float, or else text as Mayfly prints it. So a decimal must have the right number of places, too."""
     if cell is None or isinstance(cell, float):
         return cell
-    return f"{cell:f}" if isinstance(cell, Decimal) else str(cell)
+    return f"{cell:f}" if isinstance(cell, Decimal) else str(cell).rstrip(" ")
 
 
 def is_same_row(ours: Row, expected: Row) -> bool:
@@ -219,7 +217,8 @@ def run_mayfly(command: list[str | Path], timeout: float) -> tuple[list[Row], di
     if finished.returncode != 0:
         raise RuntimeError(finished.stderr.strip() or f"exit status {finished.returncode}")
     answer = json.loads(finished.stdout.splitlines()[-1])
-    kinds = [float if column["type"] == "double precision" else str for column in answer["columns"]]
+    kinds: list[Callable[[str], object]]
+    kinds = [float if column["type"] == "double precision" else comparable for column in answer["columns"]]
     rows = [zip(kinds, row, strict=True) for row in answer["rows"]]
     return [tuple(None if cell is None else kind(cell) for kind, cell in row) for row in rows], answer["stats"]
 
@@ -229,8 +228,22 @@ def generate(folder: Path, scale: float) -> None:
     output([generator, "tpcds", "parquet", f"--scale-factor={scale:g}", f"--output-dir={folder}"])
 
 
-def load(mayfly: Path, warehouse: Path, script: str) -> None:
-    output(mayfly_command(mayfly, warehouse, script))
+def tables(connection: duckdb.DuckDBPyConnection, parquet: Path) -> dict[str, duckdb.DuckDBPyRelation]:
+    paths = (path for path in sorted(parquet.glob("*.parquet")) if path.stem != "dbgen_version")
+    return {path.stem: connection.read_parquet(str(path)) for path in paths}
+
+
+def load(mayfly: Path, warehouse: Path, parquet: Path) -> None:
+    script = ""
+    with duckdb.connect() as connection, tempfile.TemporaryDirectory(dir=parquet.parent) as parts:
+        for name, table in tables(connection, parquet).items():
+            columns = ", ".join(f"{column} {kind}" for column, kind in zip(table.columns, table.types, strict=True))
+            script += f"CREATE TABLE {name} ({columns});"
+            for part in range(PARTS):
+                path = f"{parts}/{name}.{part}.parquet"
+                table.filter(f"hash({table.columns[0]}) % {PARTS} = {part}").write_parquet(path)
+                script += f"COPY {name} FROM {literal(path)} FORMAT AS PARQUET;"
+        output(mayfly_command(mayfly, warehouse, script))
 
 
 def queries_folder() -> Path:

@@ -31,6 +31,7 @@ mod localstack;
 mod locks;
 mod look_ups;
 mod parameters;
+mod queries;
 mod reference;
 mod serve;
 mod settings;

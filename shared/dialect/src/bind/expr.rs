@@ -98,7 +98,7 @@ impl Binder<'_> {
                 self.function("overlaps", bounds)
             }
             Syntax::BinaryOp { left, op, right }
-                if matches!((&**left, &**right), (Syntax::Tuple(_), Syntax::Tuple(_))) =>
+                if matches!((&**left, &**right), (Syntax::Tuple(_), _) | (_, Syntax::Tuple(_))) =>
             {
                 self.compare_rows(left, op, right, scope)
             }

@@ -1,7 +1,8 @@
 //! The names that Redshift gives to result columns that have no alias.
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, TrimWhereField,
+    AccessExpr, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr,
+    TrimWhereField,
 };
 use mayfly_catalog::SqlType;
 
@@ -10,6 +11,7 @@ use crate::names::{fold, parts};
 pub(super) fn label(expr: &Expr, sql_type: SqlType) -> String {
     own_name(expr).unwrap_or_else(|| {
         match unbracketed(expr) {
+            Expr::Cast { data_type: DataType::Text, .. } => "text",
             Expr::Cast { .. } | Expr::Convert { .. } | Expr::TypedString(_) | Expr::Interval(_) => {
                 sql_type.short_name()
             }

@@ -36,16 +36,22 @@ pub(super) struct Hierarchy {
 impl Binder<'_> {
     /// `None` if the query does not name itself. Its columns have the types of its first part.
     pub(super) fn recursive(&mut self, cte: &ast::Cte, outer: Option<&Scope>) -> Result<Option<Rows>> {
-        let (query, name) = (cte.query.as_ref(), fold(&cte.alias.name));
+        let (mut query, name) = (cte.query.as_ref(), fold(&cte.alias.name));
+        let has_clauses = |query: &ast::Query| {
+            query.with.is_some() || query.order_by.is_some() || query.limit_clause.is_some() || query.fetch.is_some()
+        };
+        while let SetExpr::Query(bracketed) = query.body.as_ref()
+            && !has_clauses(query)
+        {
+            query = bracketed;
+        }
         let SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, left, right } = query.body.as_ref() else {
             return Ok(None);
         };
         if !names_table(right, &name) {
             return Ok(None);
         }
-        let has_clauses =
-            query.with.is_some() || query.order_by.is_some() || query.limit_clause.is_some() || query.fetch.is_some();
-        refuse(&[(has_clauses, "WITH, ORDER BY or LIMIT in a recursive query")])?;
+        refuse(&[(has_clauses(query), "WITH, ORDER BY or LIMIT in a recursive query")])?;
         let mut first = rename_columns(self.set_expr(left, outer)?, &cte.alias)?;
         for Field { value, .. } in &mut first.fields {
             // Later steps may make longer strings, and add blanks.

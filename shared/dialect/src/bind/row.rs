@@ -21,10 +21,13 @@ impl Binder<'_> {
         right: &ast::Expr,
         scope: &Scope,
     ) -> Result<Typed> {
-        let (ast::Expr::Tuple(left), Some(op), ast::Expr::Tuple(right)) = (left, comparison(op), right) else {
-            return Err(Error::unsupported(format!("the operator {op} between rows")));
-        };
-        let (left, right) = (self.exprs(left, scope)?, self.exprs(right, scope)?);
+        let op = comparison(op).ok_or_else(|| Error::unsupported(format!("the operator {op} on a row of values")))?;
+        let [left, right] = [left, right].map(|side| match side {
+            ast::Expr::Tuple(values) => self.exprs(values, scope),
+            ast::Expr::Subquery(query) => self.row_subquery(query, scope),
+            value => self.exprs([value], scope),
+        });
+        let (left, right) = (left?, right?);
         let mut tests = Vec::new();
         let equal = rows_equal(left.clone(), right.clone())?;
         for (at, (one, other)) in left.iter().cloned().zip(right.iter().cloned()).enumerate() {

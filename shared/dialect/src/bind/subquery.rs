@@ -67,7 +67,22 @@ pub(super) struct Argument {
 
 impl Binder<'_> {
     pub(super) fn scalar_subquery(&mut self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
+        let inner = self.inner(query, scope)?;
+        self.only_value(inner, scope)
+    }
+
+    /// The same for a subquery that stands for a row of several values.
+    pub(super) fn row_subquery(&mut self, query: &ast::Query, scope: &Scope) -> Result<Vec<Typed>> {
         let mut inner = self.inner(query, scope)?;
+        inner.rows.plan = self.repeatable(inner.rows.plan);
+        let value = |field: &Field| {
+            let rows = self.project(inner.rows.clone(), vec![field.clone()], true)?;
+            self.only_value(Inner { rows, cost: inner.cost }, scope)
+        };
+        inner.rows.fields.iter().map(value).collect()
+    }
+
+    fn only_value(&mut self, mut inner: Inner, scope: &Scope) -> Result<Typed> {
         let value = inner.value()?;
         let result = if !is_correlated(&inner.rows.plan) {
             // DataFusion forgets that a column without NULLs gives one when there is no row.

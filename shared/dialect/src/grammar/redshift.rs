@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 
 use super::tokens::is_word;
+use super::words::Words;
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -87,6 +88,21 @@ fn is_alias(word: Keyword, reserved: &[Keyword], parser: &Parser) -> bool {
     }
 }
 
+/// Whether `((SELECT ...) UNION` or the like comes next, which sqlparser would take for a bracketed expression.
+fn opens_set_operation(parser: &Parser) -> bool {
+    let mut tokens = (parser.index() + 1..).map(|index| &parser.token_at(index).token);
+    if tokens.next() != Some(&Token::LParen) || !parser.sees_query() {
+        return false;
+    }
+    let mut depth = 1;
+    let closes = |token: &&Token| {
+        depth += i32::from(**token == Token::LParen) - i32::from(**token == Token::RParen);
+        depth == 0 || **token == Token::EOF
+    };
+    let after = tokens.find(closes).and(tokens.next());
+    after.is_some_and(|after| ["union", "intersect", "except", "minus"].iter().any(|word| is_word(after, word)))
+}
+
 /// ROLLUP, CUBE or GROUPING SETS as a member of GROUPING SETS. sqlparser reads them only at the top of GROUP BY.
 fn nested_grouping(parser: &mut Parser, keyword: Keyword) -> Result<Expr, ParserError> {
     (0..if keyword == Keyword::GROUPING { 2 } else { 1 }).for_each(|_| parser.advance_token());
@@ -139,6 +155,11 @@ impl Dialect for Redshift {
         let op = match &parser.peek_token_ref().token {
             Token::Number(..) | Token::SingleQuotedString(_) => return Some(parser.parse_value().map(Expr::Value)),
             Token::Word(word) => return self.parse_word(parser, word.keyword),
+            Token::LParen if opens_set_operation(parser) => {
+                parser.advance_token();
+                let query = parser.parse_query().map(Expr::Subquery);
+                return Some(query.and_then(|query| parser.expect_token(&Token::RParen).map(|_| query)));
+            }
             Token::Minus => UnaryOperator::Minus,
             Token::Plus => UnaryOperator::Plus,
             Token::PGSquareRoot => UnaryOperator::PGSquareRoot,

@@ -24,9 +24,13 @@ use super::lift::Lifted;
 use super::plans::*;
 use super::{Correlated, is_correlated};
 use crate::IntoDataFusion;
+use crate::bind::cost::Spent;
 use crate::bind::{Binder, column, from};
 use crate::functions::documents::conversions::digest;
 use crate::operators::{Marked, Purpose};
+
+/// What a domain costs besides its copy of the outer plan. Its joins have computed keys, which are slow to optimise.
+const DOMAIN: Spent = Spent { relations: 40, nodes: 0 };
 
 /// A plan that is computed for each value of a domain, and the columns that hold those values.
 #[derive(Clone)]
@@ -52,7 +56,7 @@ impl<'b> Binder<'b> {
 
     /// The distinct combinations of some values.
     pub(super) fn domain(&mut self, outer: &Plan, values: &[Expr]) -> Result<ForEach> {
-        self.cost.charge_plan(outer).df()?;
+        self.cost.charge(DOMAIN).and_then(|()| self.cost.charge_plan(outer)).df()?;
         let each = self.with_new_domain(ForEach { plan: outer.clone(), domain: values.to_vec() }, Vec::new())?;
         Ok(ForEach { plan: distinct(each.plan, each.domain.clone())?, ..each })
     }
