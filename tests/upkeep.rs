@@ -38,6 +38,15 @@ fn only_what_is_due_is_done_and_only_once() {
 }
 
 #[test]
+fn a_table_whose_name_has_capitals_is_not_taken_for_another() {
+    let sandbox = Sandbox::new();
+    let tables = [r#""Twin""#, "twin"].map(hundred).concat();
+    sandbox.json(&format!(r#"set enable_case_sensitive_identifier to on; {tables} delete from "Twin" where n < 50"#));
+    assert_eq!(chores(&sandbox), ["public.Twin was vacuumed"]);
+    assert_eq!(chores(&sandbox), [""; 0]);
+}
+
+#[test]
 fn files_are_deleted_once_no_history_or_snapshot_needs_them() {
     let sandbox = Sandbox::new();
     let files = || sandbox.files("warehouse/data").iter().filter(|file| file.ends_with(".parquet")).count();

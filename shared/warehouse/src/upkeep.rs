@@ -54,7 +54,10 @@ impl Warehouse {
     pub async fn maintain(&self, progress: &Progress, mut report: impl FnMut(Report)) -> Result<Collected> {
         for errand in self.survey(&self.catalog.snapshot().await?, 0).await? {
             let done = match self.due(&errand).await {
-                Ok(Some(sql)) => self.execute(&mut Session::default(), &sql, &mut Unread, progress).await.map(drop),
+                Ok(Some(sql)) => self
+                    .execute(&mut Session::default().with_exact_names(), &sql, &mut Unread, progress)
+                    .await
+                    .map(drop),
                 Ok(None) => continue,
                 Err(error) => Err(error),
             };

@@ -61,7 +61,8 @@ impl Call<'_> {
             test("table_schema =", &search.schema),
             test("table_name =", &search.table),
         );
-        let ((rows, next), session) = (self.page(&search, &sql).await?, self.session(&search.target).await?);
+        let ((rows, next), session) =
+            (self.page(&search, &sql).await?, self.session(&search.target).await?.with_exact_names());
         let mut list = Vec::new();
         for rows in rows.chunk_by(|a, b| a[..2] == b[..2]) {
             let name = rows[0][..2].iter().flatten().map(|part| in_quotes(part)).join(".");

@@ -168,7 +168,8 @@ impl Executor {
     async fn try_here(&self, run: &Run, sql: &str) -> Option<Result<()>> {
         let (warehouse, request) =
             (self.warehouse.clone(), Request { id: Uuid::new_v4().to_string(), base: None, sql: sql.to_owned() });
-        let chore = async move { warehouse.plan(&mut Session::default(), &request, &mut Unread).await };
+        let chore =
+            async move { warehouse.plan(&mut Session::default().with_exact_names(), &request, &mut Unread).await };
         match (Watch { deadline: self.invocation.deadline, stoppable: false }).over(run, Box::pin(chore)).await {
             Ok(Attempt::Done(Step::Done(_))) => Some(Ok(())),
             Ok(Attempt::Failed(error) | Attempt::Interrupted(error)) => Some(Err(shortened(error))),

@@ -48,6 +48,13 @@ impl Session {
         self.defaults = changed.map(|(setting, value)| (setting.name.to_owned(), value)).chain(variables).collect();
     }
 
+    /// For SQL that is made from stored names, which must be read and given back in their own case.
+    pub fn with_exact_names(mut self) -> Self {
+        self.settings.insert("enable_case_sensitive_identifier".into(), "on".into());
+        self.settings.remove("describe_field_name_in_uppercase");
+        self
+    }
+
     /// Parses one statement as the settings say.
     pub fn parse(&self, sql: &str) -> Result<Statement> {
         mayfly_dialect::parse_as(sql, NameCase::of(&self.settings))
