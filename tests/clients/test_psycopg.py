@@ -50,11 +50,16 @@ def test_values_that_no_column_holds(db, binary):
     for span in [timedelta(0), timedelta(days=400, seconds=5, microseconds=7), timedelta(microseconds=-1)]:
         assert echo(span) == span
     assert math.isnan(echo(math.nan))
-    assert echo(b"\0\xff'", "to_hex({})") == "00ff27"
-    assert echo(b"\0\xff") == (b"\0\xff" if binary else "00ff")
     assert echo(uuid.UUID(int=255)) == "00000000-0000-0000-0000-0000000000ff"
     assert echo(time.fromisoformat("01:00+05:30")) == time.fromisoformat("19:30+00:00")
     assert str(echo(Decimal("1.50"))) == "1.50"
+
+
+def test_bytes_go_in_binary_and_come_back_in_either_format(db):
+    for binary, expected in [(True, b"\0\xff"), (False, "00ff")]:
+        assert db.execute("select %s", [b"\0\xff"], binary=binary).fetchone() == (expected,)
+    with pytest.raises(psycopg.errors.InvalidTextRepresentation, match="binary format"):
+        db.execute("select %t", [b"abcd"])
 
 
 def test_results_have_their_sizes_and_follow_the_time_zone(db):
@@ -70,7 +75,9 @@ def test_a_prepared_statement_outlives_changes_and_rollbacks(db):
     db.prepared_max = 2
     for number in range(12):
         db.execute("insert into t values (%s, 'x')", [number])
-        assert db.execute(f"select count(*) + {number % 3} from t", prepare=True).fetchone() == (number + 1 + number % 3,)
+        assert db.execute(f"select count(*) + {number % 3} from t", prepare=True).fetchone() == (
+            number + 1 + number % 3,
+        )
     assert len(db.execute("select * from t", prepare=True).description) == 2
     with db.transaction(force_rollback=True):
         db.execute("alter table t add column more int")

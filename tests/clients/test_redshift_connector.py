@@ -1,12 +1,12 @@
 """Amazon's driver for Python, with its default TLS unless a test says otherwise."""
 
 import os
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 import redshift_connector
-from redshift_connector.interval import Interval
+from redshift_connector.interval import Interval, IntervalDayToSecond, IntervalYearToMonth
 from samples import COLUMNS
 
 
@@ -52,13 +52,17 @@ def test_intervals_go_both_ways(cursor):
     for span in [timedelta(days=40, seconds=1.5), timedelta(hours=-1)]:
         assert rows_of(cursor, "select %s", span) == [(span,)]
     assert rows_of(cursor, "select interval '14 months 1 day'") == [(Interval(86_400_000_000, 0, 14),)]
+    later = rows_of(cursor, "select date '2031-01-01' + %s + %s", IntervalYearToMonth(14), IntervalDayToSecond(5))
+    assert later == [(datetime(2032, 3, 1, 0, 0, 0, 5),)]
 
 
 def test_a_string_takes_the_type_of_its_place(cursor):
     cursor.execute("create table t (n int, price numeric(5, 2), day date, flag boolean, note varchar(3))")
     cursor.execute("insert into t values (%s, %s, %s, %s, %s)", ["7", "1.5", "2031-05-09", "true", "abc"])
     assert rows_of(cursor, "select * from t") == [(7, Decimal("1.50"), date(2031, 5, 9), True, "abc")]
-    assert rows_of(cursor, "select n + %s, %s, %s from t where day > %s", "1", "x", None, "2031-01-01") == [(8, "x", None)]
+    assert rows_of(cursor, "select n + %s, %s, %s from t where day > %s", "1", "x", None, "2031-01-01") == [
+        (8, "x", None)
+    ]
     assert rows_of(cursor, "select n from t where note = %s or price = %s", "abcd", "1.501") == []
     assert rows_of(cursor, "select upper(%s), n from t where n in (%s, %s) limit %s", "a", "7", 8, 1) == [("A", 7)]
 

@@ -13,6 +13,9 @@ use pgwire::api::Type;
 use super::rows::Driver;
 
 pub const VARBYTE: u32 = 6551;
+/// Redshift's YEAR TO MONTH and DAY TO SECOND.
+pub const INTERVAL_OF_MONTHS: u32 = 1188;
+pub const INTERVAL_OF_DAYS: u32 = 1190;
 const SUPER: u32 = 4000;
 const HLLSKETCH: u32 = 2935;
 /// Postgres counts from 2000, and Arrow from 1970.
@@ -61,6 +64,8 @@ pub fn read(oid: u32, bytes: &[u8]) -> Result<String> {
     let text = match known.clone().unwrap_or(Type::ANY) {
         _ if is_text(oid) => return utf8(bytes),
         _ if oid == VARBYTE => Some(hex::encode(bytes)),
+        _ if oid == INTERVAL_OF_MONTHS => whole(bytes).map(|bytes| interval(i32::from_be_bytes(bytes), 0, 0)),
+        _ if oid == INTERVAL_OF_DAYS => whole(bytes).map(|bytes| interval(0, 0, i64::from_be_bytes(bytes))),
         Type::BYTEA => Some(hex::encode(bytes)),
         Type::JSONB => return utf8(bytes.get(1..).unwrap_or_default()),
         Type::BOOL => whole(bytes).map(|[byte]| if byte == 0 { "false" } else { "true" }.into()),
@@ -178,12 +183,11 @@ fn read_interval(bytes: &[u8]) -> Option<String> {
         [a, b, c, d, e, f, g, h] => (i32::from_be_bytes([a, b, c, d]), i32::from_be_bytes([e, f, g, h])),
         _ => return None,
     };
-    let micros = i64::from_be_bytes(*micros);
-    Some(format!(
-        "{months:+} mons {days:+} days {}{}",
-        if micros < 0 { '-' } else { '+' },
-        clock(micros.unsigned_abs())
-    ))
+    Some(interval(months, days, i64::from_be_bytes(*micros)))
+}
+
+fn interval(months: i32, days: i32, micros: i64) -> String {
+    format!("{months:+} mons {days:+} days {}{}", if micros < 0 { '-' } else { '+' }, clock(micros.unsigned_abs()))
 }
 
 fn whole<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
