@@ -62,6 +62,22 @@ def test_bytes_go_in_binary_and_come_back_in_either_format(db):
         db.execute("select %t", [b"abcd"])
 
 
+@pytest.mark.parametrize("binary", [False, True])
+def test_arrays_and_super_go_both_ways(db, binary):
+    cursor, mark = db.cursor(binary=binary), "%b" if binary else "%t"
+    for values, kind in [([1, None, -3], "bigint"), (["a b", 'q"\\', "NULL", None], "text"), ([True], "bool"), ([], "int")]:
+        assert cursor.execute(f"select {mark}::{kind}[]", [values]).fetchone() == (values,)
+    assert cursor.execute(f"select 2 = any({mark}), 5 = any({mark})", [[1, 2], [1, 2]]).fetchone() == (True, False)
+
+    cursor.execute("create temp table s as select json_parse(%s) as v", ['{"a": "x\\\\y"}'])
+    options = "(format binary)" if binary else ""
+    with cursor.copy(f"copy s to stdout {options}") as copy:
+        data = b"".join(copy)
+    with cursor.copy(f"copy s from stdin {options}") as copy:
+        copy.write(data)
+    assert db.execute("select v.a::varchar from s").fetchall() == [("x\\y",)] * 2
+
+
 def test_results_have_their_sizes_and_follow_the_time_zone(db):
     db.execute("set timezone to 'Asia/Tokyo'")
     for binary in [False, True]:

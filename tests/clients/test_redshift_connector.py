@@ -67,6 +67,22 @@ def test_a_string_takes_the_type_of_its_place(cursor):
     assert rows_of(cursor, "select upper(%s), n from t where n in (%s, %s) limit %s", "a", "7", 8, 1) == [("A", 7)]
 
 
+def test_prepare_keeps_its_own_parameters(cursor):
+    cursor.execute("prepare twice (int) as select 2 * $1")
+    assert rows_of(cursor, "execute twice (%s)", 4) == [(8,)]
+
+
+def test_super_goes_and_comes_as_json(cursor):
+    cursor.execute("create table v (v super)")
+    cursor.execute("insert into v values (json_parse(%s))", ['{"a": [1, "é"]}'])
+    assert rows_of(cursor, "select v, v.a[1] from v") == [('{"a":[1,"é"]}', '"é"')]
+
+
+def test_the_catalogs_own_types_are_read(cursor):
+    assert rows_of(cursor, "select '{1,NULL}'::int[], 'pg_class'::regclass") == [([1, None], "pg_class")]
+    assert rows_of(cursor, "select * from pg_type where typname = 'int4'")
+
+
 def test_errors_leave_the_connection_usable_and_counts_are_right(cursor):
     cursor.connection.autocommit = True
     cursor.execute("create table counted (n int)")

@@ -32,6 +32,7 @@ pub struct Unbound(Vec<Arc<OnceLock<SqlType>>>);
 
 /// Writes the values in the places of `$1`, `$2` and so on.
 pub fn with_parameters(sql: &str, parameters: &[Parameter]) -> Result<String> {
+    let index_of = numbering(sql);
     rewrite(sql, |_, piece| {
         let parameter = |index| parameters.get(index).map(Parameter::to_sql).ok_or_else(|| no_such_parameter(piece));
         index_of(piece).map(parameter).transpose()
@@ -58,6 +59,7 @@ impl Unbound {
     pub fn new(sql: &str, types: &[Option<SqlType>]) -> Result<(Self, String)> {
         let mut slots: Vec<Arc<OnceLock<SqlType>>> = Vec::new();
         slots.extend(types.iter().map(|known| Arc::new(known.map_or_else(OnceLock::new, OnceLock::from))));
+        let index_of = numbering(sql);
         let sql = rewrite(sql, |_, piece| match index_of(piece) {
             Some(MAX_PARAMETERS..) => Err(no_such_parameter(piece)),
             Some(index) => {
@@ -121,6 +123,12 @@ fn rewrite(sql: &str, mut replace: impl FnMut(&str, &str) -> Result<Option<Strin
         check_length(&rewritten)?;
     }
     Ok(rewritten)
+}
+
+/// How the statement's pieces name its parameters. It has none if it is a PREPARE, whose `$1` is for EXECUTE to fill.
+fn numbering(sql: &str) -> fn(&str) -> Option<usize> {
+    let first = pieces(sql).find(|(_, is_code)| *is_code);
+    if first.is_some_and(|(word, _)| sql[word].eq_ignore_ascii_case("prepare")) { |_| None } else { index_of }
 }
 
 /// 0 for `$1`.

@@ -10,6 +10,7 @@ use mayfly_catalog::{Error, Result, SqlState, SqlType};
 use mayfly_dialect::calendar::DAY;
 use pgwire::api::Type;
 
+use super::arrays;
 use super::rows::Driver;
 
 pub const VARBYTE: u32 = 6551;
@@ -32,6 +33,9 @@ pub fn is_text(oid: u32) -> bool {
 /// Appends a value that is not NULL.
 pub fn write(array: &ArrayRef, row: usize, sql_type: SqlType, driver: Driver, out: &mut BytesMut) -> Result<()> {
     match array.data_type() {
+        _ if let SqlType::Postgres(pg_type) = sql_type => {
+            arrays::write(array.as_string_view().value(row), pg_type, out)?
+        }
         DataType::Boolean => out.put_u8(array.as_boolean().value(row).into()),
         DataType::Int16 => out.put_i16(array.as_primitive::<Int16Type>().value(row)),
         DataType::Int32 => out.put_i32(array.as_primitive::<Int32Type>().value(row)),
@@ -63,6 +67,7 @@ pub fn read(oid: u32, bytes: &[u8]) -> Result<String> {
     let known = Type::from_oid(oid);
     let text = match known.clone().unwrap_or(Type::ANY) {
         _ if is_text(oid) => return utf8(bytes),
+        _ if arrays::is_array(oid) => arrays::read(bytes),
         _ if oid == VARBYTE => Some(hex::encode(bytes)),
         _ if oid == INTERVAL_OF_MONTHS => whole(bytes).map(|bytes| interval(i32::from_be_bytes(bytes), 0, 0)),
         _ if oid == INTERVAL_OF_DAYS => whole(bytes).map(|bytes| interval(0, 0, i64::from_be_bytes(bytes))),

@@ -9,6 +9,7 @@
 //!                               runner ──► Warehouse::execute, in a task of its own
 //! ```
 
+mod arrays;
 mod binary;
 mod command;
 mod connection;

@@ -1,6 +1,6 @@
 //! The values in a Bind message.
 
-use mayfly_catalog::{Error, Result, SqlState, SqlType};
+use mayfly_catalog::{Error, PgType, Result, SqlState, SqlType};
 use mayfly_warehouse::Parameter;
 use pgwire::api::Type;
 
@@ -42,5 +42,6 @@ pub fn sql_type(oid: u32) -> Option<SqlType> {
     };
     let numbers = [SmallInt, Integer, BigInt, Decimal { precision: 38, scale: 0 }, Real, Double];
     let others = [Boolean, Date, Time, TimeTz, Timestamp, TimestampTz, Interval, Varbyte(1)];
-    numbers.into_iter().chain(others).find(|sql_type| sql_type.oid() == oid)
+    let arrays = PgType::all().filter(|pg_type| matches!(pg_type, PgType::Array(_))).map(Postgres);
+    numbers.into_iter().chain(others).chain(arrays).find(|sql_type| sql_type.oid() == oid)
 }

@@ -38,7 +38,8 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting("bytea_output", "hex", FIXED),
     setting("cast_super_null_on_error", "on", Switch),
     setting("check_function_bodies", "on", Switch),
-    setting("client_encoding", "UTF8", Only(&["utf-8", "utf_8", "unicode", "sql_ascii"])),
+    // asyncpg sends the name in quotes.
+    setting("client_encoding", "UTF8", Only(&["utf-8", "'utf-8'", "utf_8", "unicode", "sql_ascii"])),
     setting("client_min_messages", "notice", Choice(LEVELS)),
     setting("datashare_break_glass_session_var", "", Text),
     setting("datestyle", "ISO, MDY", Parsed(|value, old| {
