@@ -65,7 +65,12 @@ def test_bytes_go_in_binary_and_come_back_in_either_format(db):
 @pytest.mark.parametrize("binary", [False, True])
 def test_arrays_and_super_go_both_ways(db, binary):
     cursor, mark = db.cursor(binary=binary), "%b" if binary else "%t"
-    for values, kind in [([1, None, -3], "bigint"), (["a b", 'q"\\', "NULL", None], "text"), ([True], "bool"), ([], "int")]:
+    for values, kind in [
+        ([1, None, -3], "bigint"),
+        (["a b", 'q"\\', "NULL", None], "text"),
+        ([True], "bool"),
+        ([], "int"),
+    ]:
         assert cursor.execute(f"select {mark}::{kind}[]", [values]).fetchone() == (values,)
     assert cursor.execute(f"select 2 = any({mark}), 5 = any({mark})", [[1, 2], [1, 2]]).fetchone() == (True, False)
 

@@ -67,6 +67,15 @@ def test_a_string_takes_the_type_of_its_place(cursor):
     assert rows_of(cursor, "select upper(%s), n from t where n in (%s, %s) limit %s", "a", "7", 8, 1) == [("A", 7)]
 
 
+def test_a_savepoint_mends_a_failed_transaction(cursor):
+    cursor.execute("create table v as select 1 as n")
+    cursor.execute("savepoint sound")
+    with pytest.raises(redshift_connector.ProgrammingError):
+        cursor.execute("select * from nowhere")
+    cursor.execute("rollback to savepoint sound")
+    assert rows_of(cursor, "select n from v") == [(1,)]
+
+
 def test_prepare_keeps_its_own_parameters(cursor):
     cursor.execute("prepare twice (int) as select 2 * $1")
     assert rows_of(cursor, "execute twice (%s)", 4) == [(8,)]

@@ -17,6 +17,13 @@ pub fn read(
     let oid = declared.or(described.filter(|oid| is_binary && value.is_some() || *oid == VARBYTE));
     let text = value.map(|bytes| match oid {
         Some(oid) if is_binary => binary::read(oid, bytes),
+        // psycopg leaves out the dashes.
+        Some(oid)
+            if oid == Type::UUID.oid()
+                && let Ok(raw) = hex::decode(bytes) =>
+        {
+            binary::read(oid, &raw)
+        }
         // For a server of our version, libpq writes the older form with the escapes of a literal on top.
         Some(oid) if oid == Type::BYTEA.oid() && !bytes.starts_with(b"\\x") => {
             let message = "send a bytea in the binary format, or as \\x and hexadecimal digits";
