@@ -34,6 +34,9 @@ fn a_parameter_takes_the_type_of_its_place() {
         ("select date_trunc($1, at), dateadd(day, $2, at), round(price, $3) from t", "varchar int8 int4"),
         ("select listagg(name, $1) from t", "varchar"),
         ("select convert_timezone($1, at), to_char(at, $2), at - $3::interval from t", "varchar varchar interval"),
+        ("select percentile_cont($1) within group (order by n) from t", "varchar"),
+        ("select * from generate_series($1, $2)", "int4 int4"),
+        ("select set_config($1, $2, $3)", "varchar varchar bool"),
         ("comment on table t is $1", "varchar"),
     ] {
         let described = db.describe(sql, &[]).unwrap_or_else(|error| panic!("{sql}: {error}"));

@@ -203,7 +203,8 @@ impl Binder<'_> {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => self.expr(arg, &Scope::default()),
             _ => Err(syntax("generate_series takes plain arguments")),
         });
-        let args: Vec<Typed> = args.try_collect()?;
+        let typed = |arg: Typed| if arg.is_untyped() { arg.coerce(SqlType::Integer) } else { Ok(arg) };
+        let args: Vec<Typed> = args.map(|arg| typed(arg?)).try_collect()?;
         let numbers: Option<Vec<i64>> = args.iter().map(Typed::constant_integer).collect();
         let (start, end, step) = match numbers.as_deref() {
             Some(&[start, end]) => (start, end, 1),
@@ -212,6 +213,7 @@ impl Binder<'_> {
             }
             Some(&[start, end, step]) => (start, end, step),
             Some(_) => return Err(no_such_function(SERIES, &args)),
+            None if args.iter().any(|arg| arg.constant().is_some_and(|value| value.is_null())) => (1, 0, 1),
             None => return Err(Error::unsupported("generate_series of anything but constant integers")),
         };
         let schema = Arc::new(Schema::new(vec![ArrowField::new("value", DataType::Int64, false)]));

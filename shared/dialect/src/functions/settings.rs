@@ -35,7 +35,7 @@ fn current_setting(call: Call) -> Result<Typed> {
 fn set_config(call: Call) -> Result<Typed> {
     let call = constants(call.takes(&[TEXT, TEXT, Boolean])?)?;
     let [name, value] = [0, 1].map(|index| call.args[index].constant_text().map(str::to_owned));
-    let name = name.unwrap_or_default().to_ascii_lowercase();
+    let Some(name) = name.map(|name| name.to_ascii_lowercase()) else { return Ok(Typed::null(TEXT)) };
     let shown = value.as_deref().map(|value| (call.environment.try_setting)(&name, value)).transpose()?;
     let mut assignments = call.environment.assignments.lock().map_err(Error::internal)?;
     assignments.push(Assignment { name, value, local: is_true(&call.args[2]) });
