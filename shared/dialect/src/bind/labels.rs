@@ -38,9 +38,9 @@ fn own_name(expr: &Expr) -> Option<String> {
         Expr::Identifier(name) => return Some(fold(name)),
         Expr::CompoundIdentifier(names) => return names.last().map(fold),
         Expr::CompoundFieldAccess { root, access_chain } => {
-            let names =
+            let mut names =
                 access_chain.iter().filter_map(|step| if let AccessExpr::Dot(name) = step { Some(name) } else { None });
-            return own_name(names.last().unwrap_or(root));
+            return own_name(names.next_back().unwrap_or(root));
         }
         Expr::Nested(expr) | Expr::Collate { expr, .. } | Expr::Cast { expr, .. } | Expr::Convert { expr, .. } => {
             return own_name(expr);
