@@ -48,11 +48,14 @@ pub(super) fn to_char(call: Call) -> Result<Typed> {
     })
 }
 
+/// What is done with a row's format.
+type Use<'u, F, T> = dyn FnMut(&F) -> Result<T> + 'u;
+
 /// Reads the second argument, parsing it only when it differs from the row before.
 fn formats<'a, F: 'a, T>(
     args: &'a Args,
     parse: fn(&str) -> Result<F>,
-) -> impl FnMut(usize, &mut dyn FnMut(&F) -> Result<T>) -> Result<T> + 'a {
+) -> impl FnMut(usize, &mut Use<F, T>) -> Result<T> + 'a {
     let (text, mut last) = (args.text(1), None);
     move |row, apply| {
         let format = match last.take().filter(|(known, _)| *known == text(row)) {
