@@ -1,7 +1,7 @@
 //! Whether text compares with regard to case. A column says so, or COLLATE does, and computed text inherits it.
 
 use itertools::Itertools;
-use mayfly_catalog::{Column, Error, Result, SqlState, SqlType};
+use mayfly_catalog::{Column, Error, Result, SqlState};
 
 use super::Typed;
 use crate::functions::collations::FOLD_CASE;
@@ -54,14 +54,6 @@ impl Typed {
         let (sql_type, blanks) = (self.sql_type, self.blanks);
         Self { blanks, ..FOLD_CASE.apply([self], sql_type) }
     }
-}
-
-/// A string in a SUPER value always heeds case.
-pub(crate) fn check_beside_super(left: &Typed, right: &Typed) -> Result<()> {
-    let sides = [left, right];
-    let is_mixed =
-        sides.iter().any(|side| side.sql_type == SqlType::Super) && sides.into_iter().any(Typed::ignores_case);
-    crate::bind::refuse(&[(is_mixed, "comparing case-insensitive text with SUPER that is not cast to VARCHAR")])
 }
 
 /// Gives each of the values the collation that they share.

@@ -9,7 +9,7 @@ use mayfly_catalog::SqlType::{self, *};
 
 use super::ambient::Ambient;
 use super::coerce::{is_lossless, wider};
-use super::collation::{Collation, alike, check_beside_super};
+use super::collation::{Collation, alike};
 use super::conditional::balanced;
 use super::operators::no_such_operator;
 use super::{Origin, Typed, dynamic};
@@ -45,7 +45,6 @@ impl Typed {
 
 pub(crate) fn compare(left: Typed, op: Operator, right: Typed) -> Result<Expr> {
     if dynamic::applies(left.sql_type, right.sql_type) {
-        check_beside_super(&left, &right)?;
         return dynamic::compare(left, op, right);
     }
     if let (Some(_), None, Some(swapped)) = (left.constant(), right.constant(), op.swap()) {
@@ -85,7 +84,6 @@ pub(crate) fn rows_equal(left: Vec<Typed>, right: Vec<Typed>) -> Result<Expr> {
 /// Two operands as keys of one type.
 pub(crate) fn keys_of(left: Typed, op: Operator, right: Typed) -> Result<(Expr, Expr)> {
     if dynamic::applies(left.sql_type, right.sql_type) {
-        check_beside_super(&left, &right)?;
         return dynamic::keys_of(left, op, right);
     }
     let (left, right) = settle(left, right)?;
@@ -120,10 +118,12 @@ pub(crate) fn in_list(value: Typed, list: Vec<Typed>, negated: bool) -> Result<E
     let as_text = value.sql_type.is_text() && !value.is_untyped();
     let (mut missed, mut has_null) = (None, false);
     for item in list {
-        check_beside_super(&value, &item)?;
         let item = if as_text && item.sql_type.is_integer() { item.into_text()? } else { item };
-        let item =
-            if value.sql_type == Super && item.can_become(Super) { item.coerce(Super)?.unless_null() } else { item };
+        let item = if value.sql_type == Super && item.can_become(Super) && !item.ignores_case() {
+            item.coerce(Super)?.unless_null()
+        } else {
+            item
+        };
         let item = if value.is_untyped() || item.sql_type == Super { item } else { adopt(item, value.sql_type)? };
         let is_plain_constant = item.constant().is_some() && item.collation == Collation::Neutral;
         match place(&item, value.sql_type) {
