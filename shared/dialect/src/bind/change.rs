@@ -130,7 +130,7 @@ impl Binder<'_> {
         let mut rows = self.target(tree, target)?;
         if !tree.sources.is_empty() {
             let sources = self.from(&tree.sources, None)?;
-            rows = self.join(rows, sources, JoinType::Inner, &ast::JoinConstraint::None, None)?;
+            rows = self.join(rows, sources, JoinType::Inner, &ast::JoinConstraint::None, None, None)?;
         }
         self.filtered(tree, Joined::new(rows, target)?)
     }
@@ -177,7 +177,7 @@ impl Binder<'_> {
         let kind = if inserts { JoinType::Left } else { JoinType::Inner };
         let on = tree.condition.clone().map_or(ast::JoinConstraint::None, ast::JoinConstraint::On);
         let rows = self.target(tree, target)?;
-        let joined = Joined::new(self.join(source, rows, kind, &on, None)?, target)?;
+        let joined = Joined::new(self.join(source, rows, kind, &on, None, None)?, target)?;
         Ok(Joined { copy: copy.unwrap_or(joined.copy), ..joined })
     }
 

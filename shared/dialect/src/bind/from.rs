@@ -49,7 +49,7 @@ impl Binder<'_> {
                 continue;
             }
             let right = self.joined_tables(item, outer)?;
-            rows = self.join(rows, right, JoinType::Inner, &ast::JoinConstraint::None, outer)?;
+            rows = self.join(rows, right, JoinType::Inner, &ast::JoinConstraint::None, outer, None)?;
         }
         Ok(rows)
     }
@@ -103,7 +103,7 @@ impl Binder<'_> {
                 continue;
             }
             let right = self.table(&join.relation, outer)?;
-            rows = self.join(rows, right, kind, constraint, outer)?;
+            rows = self.join(rows, right, kind, constraint, outer, None)?;
         }
         Ok(rows)
     }
@@ -233,19 +233,8 @@ impl Binder<'_> {
         self.project(rows, vec![Field::new(label, value)], true)
     }
 
-    pub(super) fn join(
-        &mut self,
-        left: Rows,
-        right: Rows,
-        kind: JoinType,
-        constraint: &ast::JoinConstraint,
-        outer: Option<&Scope>,
-    ) -> Result<Rows> {
-        self.join_matching(left, right, kind, constraint, outer, None)
-    }
-
     /// `matching` must hold besides the constraint.
-    pub(super) fn join_matching(
+    pub(super) fn join(
         &mut self,
         left: Rows,
         right: Rows,

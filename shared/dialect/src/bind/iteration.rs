@@ -95,7 +95,7 @@ impl Binder<'_> {
             Some(iteration) => self.iterate(before, &iteration, CROSS, outer)?,
             None => {
                 let first = self.table(&item.relation, outer)?;
-                self.join(before, first, CROSS.0, CROSS.1, outer)?
+                self.join(before, first, CROSS.0, CROSS.1, outer, None)?
             }
         };
         self.joins(rows, &item.joins, outer)

@@ -25,7 +25,7 @@ impl Binder<'_> {
         let scope = Scope::of(&left, outer);
         let right = bind_right(self, Some(&scope))?;
         if !is_correlated(&right.plan) {
-            return self.join(left, right, kind, constraint, outer);
+            return self.join(left, right, kind, constraint, outer, None);
         }
         let right = self.join_subqueries(right)?;
         let subquery = self.correlated(right.plan, &scope);
@@ -35,7 +35,7 @@ impl Binder<'_> {
         }
         let (left_plan, right_plan, matching) = self.uncouple(left.plan, subquery)?;
         let (left, right) = (Rows { plan: left_plan, ..left }, Rows { plan: right_plan, ..right });
-        self.join_matching(left, right, kind, constraint, outer, Some(matching))
+        self.join(left, right, kind, constraint, outer, Some(matching))
     }
 }
 

@@ -175,9 +175,15 @@ impl Dialect for Redshift {
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        use Keyword::*;
         match parser.peek_token_ref().token {
             Token::StringConcat => Some(Ok(self.prec_value(Precedence::PgOther) - 1)),
             Token::CustomBinaryOperator(_) => Some(Ok(self.prec_value(Precedence::Is))),
+            // Other dialects have operators of these names. Here they can only be aliases.
+            Token::Word(Word { keyword: DIV | MATCH | MEMBER | REGEXP | RLIKE | XOR, .. }) => Some(Ok(0)),
+            Token::Word(Word { keyword: OPERATOR, .. }) if parser.peek_nth_token_ref(1).token != Token::LParen => {
+                Some(Ok(0))
+            }
             _ => POSTGRES.get_next_precedence(parser),
         }
     }

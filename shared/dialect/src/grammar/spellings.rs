@@ -51,6 +51,7 @@ fn track(levels: &mut Vec<Level>, done: &[TokenWithSpan], next: &Token) {
         Token::RParen => drop(levels.pop()),
         Token::Word(_) if done.last().is_some_and(|last| last.token == Token::Period) => {}
         Token::Word(_) if is_word(next, "select") => *level = Level::Query,
+        Token::Word(_) if follows(&["as"]) => {}
         Token::Word(_) if is_any(next, &["from", "join"]) && *level != Level::Other => *level = Level::Tables,
         Token::Word(_) if is_any(next, ENDS_TABLES) && *level == Level::Tables => *level = Level::Query,
         _ => {}
@@ -61,7 +62,7 @@ const ENDS_TABLES: &[&str] = &["on", "where", "by", "with", "having", "qualify",
 
 /// For `EXCLUDE a, b FROM`, the number of tokens in the list.
 fn bare_exclusions(done: &[TokenWithSpan], next: &Token, ahead: &[TokenWithSpan]) -> Option<usize> {
-    const BEFORE_OPERAND: &[&str] = &["select", "distinct", "all", "and", "or", "not", "like", "ilike"];
+    const BEFORE_OPERAND: &[&str] = &["select", "distinct", "all", "and", "or", "not", "like", "ilike", "then", "else"];
     let ends_item = |last: &TokenWithSpan| match &last.token {
         Token::Word(_) => !BEFORE_OPERAND.iter().any(|word| is_word(&last.token, word)),
         other => matches!(other, Token::Mul | Token::RParen | Token::Number(..) | Token::SingleQuotedString(_)),
