@@ -1,5 +1,6 @@
 //! From the names in calls to the users' functions that the binder reads.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use mayfly_catalog::{Error, Function, Result, SqlState, Transaction, View};
@@ -66,12 +67,12 @@ async fn with_bodies(transaction: &mut Transaction, path: &[String], called: Cal
     let all_in = |calls: &Calls| calls.values().flat_map(|overloads| overloads.functions.clone()).collect::<Vec<_>>();
     let (mut unread, mut reached) = (all_in(&called), Functions { called, ..Functions::default() });
     while let Some(function) = unread.pop() {
-        if !reached.bodies.contains_key(&function.id) {
+        if let Entry::Vacant(place) = reached.bodies.entry(function.id) {
             let body = parse_body(&function)?;
             let calls =
                 look_up(transaction, &[path, std::slice::from_ref(&function.schema)].concat(), &body.calls).await?;
             unread.extend(all_in(&calls));
-            reached.bodies.insert(function.id, Arc::new((body, calls)));
+            place.insert(Arc::new((body, calls)));
         }
     }
     Ok(reached)

@@ -4,6 +4,7 @@ use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, DataType};
 use mayfly_catalog::{Error, PgType, Result, SqlState, SqlType};
 
 use crate::error::excerpt;
+use crate::names::KEEPS_CASE;
 use crate::rules::postgres::member_of;
 use crate::types::{MAX_CHAR, MAX_PRECISION, MAX_VARBYTE, MAX_VARCHAR, NAME};
 
@@ -41,7 +42,7 @@ pub(crate) fn catalog_type(name: &DataType) -> Result<Option<SqlType>> {
 }
 
 fn resolve(name: &DataType, unsized_varchar: u32) -> Result<SqlType> {
-    let text = name.to_string().to_ascii_lowercase();
+    let text = name.to_string().to_ascii_lowercase().replace(['"', KEEPS_CASE], "");
     let (head, rest) = text.split_once('(').unwrap_or((&text, ")"));
     let (sizes, tail) = rest.split_once(')').unwrap_or((rest, ""));
     let sizes: Vec<&str> = sizes.split(',').map(str::trim).filter(|size| !size.is_empty()).collect();

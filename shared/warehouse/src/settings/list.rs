@@ -1,5 +1,6 @@
 //! Every setting. `docs/settings.md` describes them.
 
+use itertools::Itertools;
 use mayfly_dialect::{DateStyle, Seed, Zone};
 use mayfly_stages::MAX_TASKS_PER_STAGE;
 
@@ -96,7 +97,11 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting("pg_federation_repeatable_read", "on", Switch),
     setting("query_group", "unset", Text),
     setting("search_path", "$user, public", Field {
-        show: |session| session.search_path.join(", "),
+        // As in Redshift, only the default has no quotes.
+        show: |session| match session.search_path.join(", ") {
+            path if path == "$user, public" => path,
+            _ => session.search_path.iter().map(|it| if it == "$user" { "\"$user\"" } else { it }).join(", "),
+        },
         set: |session, value| {
             session.search_path = session.schemas_in(value);
             Ok(())
