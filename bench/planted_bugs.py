@@ -31,9 +31,7 @@ BUGS = [
         "|commit: &Commit| false",
     ),
     Bug("a lost answer counts as a failure", "commit.rs", "self.in_doubt = Some((version, error.clone()));", ""),
-    Bug(
-        "reads are not checked at the commit", "changes.rs", "if now == seen", "if true || now == seen"
-    ),
+    Bug("reads are not checked at the commit", "changes.rs", "if now == seen", "if true || now == seen"),
     Bug("VACUUM ignores a newer bitmap", "file_set.rs", "if *expected != reading(&file)", "if false"),
     Bug("a delete ignores a VACUUM", "file_set.rs", "any(|edit| edit.rows.is_some())", "any(|_| false)"),
     Bug("files staged before the horizon are committed", "changes.rs", "self.base < horizon.staging ||", ""),

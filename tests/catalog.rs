@@ -70,7 +70,7 @@ fn a_schema_is_not_dropped_from_under_a_table_made_meanwhile() {
     let changes = block_on(async move {
         let schema = transaction.schema("s").await.unwrap().unwrap();
         assert!(transaction.members(schema).await.unwrap().is_empty());
-        transaction.drop_schema("s", schema);
+        transaction.drop_schema("s", schema).await.unwrap();
         transaction.into_changes()
     });
     db.run("create table s.t as select 1 as v");

@@ -38,6 +38,7 @@ mod settings;
 mod slt;
 mod storage;
 mod supers;
+mod system_tables;
 mod tables;
 mod tpch;
 mod tpch_data;

@@ -120,7 +120,10 @@ def test_csv_has_one_header(api):
 
 @pytest.mark.parametrize(
     ("mode", "statuses", "left"),
-    [("TRANSACTION", ["FINISHED", "FAILED", "ABORTED"], []), ("AUTO_COMMIT", ["FINISHED", "FAILED", "FINISHED"], [1, 3])],
+    [
+        ("TRANSACTION", ["FINISHED", "FAILED", "ABORTED"], []),
+        ("AUTO_COMMIT", ["FINISHED", "FAILED", "FINISHED"], [1, 3]),
+    ],
 )
 def test_a_failure_in_a_batch(api, mode, statuses, left):
     table = f"batch_{mode}"

@@ -8,15 +8,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::{seal, unseal};
 use crate::directory::Updates;
-use crate::entry::{Entry, Link, Value, Writes};
+use crate::entry::{Entry, EntryKey, Link, Value, Writes};
 use crate::lock::Lock;
 use crate::log::SegmentLink;
-use crate::{Error, Result, SqlState, SqlType, TableId, decode, encode};
+use crate::{Column, Error, Result, SqlState, SqlType, TableId, decode, encode};
 
 const FORMAT_VERSION: u32 = 1;
-/// Columns of type SUPER, and their Variant groups in data files.
-const SUPER: &str = "super";
-const KNOWN_READER_FEATURES: &[&str] = &[SUPER];
+
+type NeedsFeature = fn(&EntryKey, Option<&Value>) -> bool;
+
+/// What a release must know to read a warehouse, each with the writes that bring it in.
+const READER_FEATURES: &[(&str, NeedsFeature)] = &[
+    ("super", |_, value| has_column(value, |column| column.sql_type == SqlType::Super)),
+    ("hllsketch", |_, value| has_column(value, |column| column.sql_type == SqlType::HllSketch)),
+    ("postgres_types", |_, value| has_column(value, |column| matches!(column.sql_type, SqlType::Postgres(_)))),
+    ("collations", |_, value| has_column(value, |column| column.case_insensitive)),
+    ("functions", |key, _| matches!(key, EntryKey::Function(_))),
+    ("users", |key, _| matches!(key, EntryKey::User(_) | EntryKey::Roster | EntryKey::Owner(_))),
+];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Head {
@@ -105,7 +114,7 @@ impl Head {
             return Err(too_new(format!("has format version {}", envelope.format_version)));
         }
         let mut unknown = envelope.reader_features.clone();
-        unknown.retain(|feature| !KNOWN_READER_FEATURES.contains(&feature.as_str()));
+        unknown.retain(|feature| READER_FEATURES.iter().all(|(known, _)| known != feature));
         if !unknown.is_empty() {
             return Err(too_new(format!("needs {} to be read", unknown.join(", "))));
         }
@@ -114,12 +123,11 @@ impl Head {
 
     /// Makes the releases that could not read these entries refuse the warehouse.
     pub fn require_features_of(&mut self, writes: &Writes) {
-        let has_super = |value: &Value| match value {
-            Value::Object(object) => object.columns().iter().any(|column| column.sql_type == SqlType::Super),
-            _ => false,
-        };
-        if writes.values().flatten().any(has_super) && !self.reader_features.iter().any(|feature| feature == SUPER) {
-            self.reader_features.push(SUPER.to_owned());
+        for (name, needs) in READER_FEATURES {
+            let is_new = self.reader_features.iter().all(|feature| feature != name);
+            if is_new && writes.iter().any(|(key, value)| needs(key, value.as_ref())) {
+                self.reader_features.push((*name).to_owned());
+            }
         }
     }
 
@@ -135,6 +143,10 @@ impl Envelope {
     fn to_bytes(&self) -> Result<Bytes> {
         Ok(seal(&encode(self)?))
     }
+}
+
+fn has_column(value: Option<&Value>, test: fn(&Column) -> bool) -> bool {
+    matches!(value, Some(Value::Object(object)) if object.columns().iter().any(test))
 }
 
 fn too_new(reason: String) -> Error {
@@ -156,6 +168,17 @@ mod tests {
     fn a_newer_format_is_refused_by_name() {
         assert!(refusal(2, &[]).message.contains("format version 2"));
         assert!(refusal(1, &["teleports"]).message.contains("teleports"));
+    }
+
+    #[test]
+    fn a_feature_is_required_once_from_the_first_write_that_needs_it() {
+        let mut head = Head::default();
+        head.require_features_of(&[(EntryKey::Retention, None)].into());
+        assert!(head.reader_features.is_empty());
+        for _ in 0..2 {
+            head.require_features_of(&[(EntryKey::Owner(TableId::nil()), Some(Value::Owner(101)))].into());
+        }
+        assert_eq!(Head::from_bytes(&head.to_bytes().unwrap(), "head").unwrap().reader_features, ["users"]);
     }
 
     #[test]

@@ -44,8 +44,13 @@ impl Transaction {
     }
 
     /// The caller has read the object, or is creating it.
-    pub fn set_owner(&mut self, id: Uuid, user_id: u32) {
-        self.changes.write(EntryKey::Owner(id), (user_id != ADMIN_ID).then_some(Value::Owner(user_id)));
+    pub async fn set_owner(&mut self, id: Uuid, user_id: u32) -> Result<()> {
+        if user_id != ADMIN_ID {
+            self.changes.write(EntryKey::Owner(id), Some(Value::Owner(user_id)));
+        } else if self.get(EntryKey::Owner(id)).await?.is_some() {
+            self.changes.write(EntryKey::Owner(id), None);
+        }
+        Ok(())
     }
 
     fn list(&self, committed: Entries) -> Listing {

@@ -92,12 +92,11 @@ impl Transaction {
     }
 
     /// The caller has seen that the schema is empty.
-    pub fn drop_schema(&mut self, name: &str, id: SchemaId) {
-        for key in
-            [EntryKey::Schema(name.to_owned()), EntryKey::Members(id), EntryKey::Comments(id), EntryKey::Owner(id)]
-        {
+    pub async fn drop_schema(&mut self, name: &str, id: SchemaId) -> Result<()> {
+        for key in [EntryKey::Schema(name.to_owned()), EntryKey::Members(id), EntryKey::Comments(id)] {
             self.changes.write(key, None);
         }
+        self.disown(id).await
     }
 
     pub async fn object(&mut self, schema: SchemaId, name: &str) -> Result<Option<Object>> {
@@ -185,12 +184,12 @@ impl Transaction {
         self.get_unless_removed(name).await?;
         self.unlink(object).await?;
         let id = object.id();
-        for key in [Object(id), Comments(id), Owner(id), Dependents(id), Rows(id), Files(id), Publication(id)] {
+        for key in [Object(id), Comments(id), Dependents(id), Rows(id), Files(id), Publication(id)] {
             self.changes.write(key, None);
         }
         self.changes.files.remove(&id);
         self.changes.temporary.files.remove(&id);
-        Ok(())
+        self.disown(id).await
     }
 
     /// Those of a table, a view or a schema: its own under 0, and its columns' and keys' under their ids.
@@ -294,6 +293,14 @@ impl Transaction {
             }
         }
         Ok(users)
+    }
+
+    /// Writes nothing for what has no entry, or every drop would need the entries' reader feature.
+    async fn disown(&mut self, id: Uuid) -> Result<()> {
+        if self.get_unless_removed(EntryKey::Owner(id)).await?.is_some() {
+            self.changes.write(EntryKey::Owner(id), None);
+        }
+        Ok(())
     }
 
     async fn id_at(&mut self, key: EntryKey) -> Result<Option<Uuid>> {

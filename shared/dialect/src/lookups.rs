@@ -59,7 +59,7 @@ impl Environment {
             Some(directories) => directories.lock().ok().and_then(|directories| directories.get(&lookup).cloned()),
             None => Some(Directory::new(Vec::new())),
         };
-        let directory = directory.ok_or_else(|| Error::unsupported(format!("{user} outside a query")))?;
+        let directory = directory.ok_or_else(|| Error::unsupported(format!("{user} anywhere but in a query")))?;
         Ok(Typed::literal(ScalarValue::BinaryView(Some(directory.0.to_vec())), SqlType::Varbyte(MAX_VARBYTE)))
     }
 }

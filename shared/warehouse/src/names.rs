@@ -36,7 +36,9 @@ impl Context<'_> {
 
     /// The name of the schema in which a new relation belongs, and whatever has its name there already.
     pub async fn place_for_new(&mut self, name: &TableName) -> Result<(String, Option<Object>)> {
-        for schema_name in &name.schema.clone().map_or_else(|| self.session.schemas(), |schema| vec![schema]) {
+        for schema_name in
+            &name.schema.clone().map_or_else(|| self.session.schemas(), |schema| vec![stored_name(&schema).to_owned()])
+        {
             if let Some(schema) = self.transaction.schema(schema_name).await? {
                 return Ok((schema_name.to_owned(), self.transaction.object(schema, &name.name).await?));
             }

@@ -129,7 +129,11 @@ pub fn settle_default(column: &mut Column, state: &SessionState) -> Result<()> {
 
 /// Checks that a DEFAULT reads nothing and gives a value that fits.
 pub(crate) fn check_default(column: &Column) -> Result<()> {
-    evaluate(Binder::new(&Relations::new(), None).default_of(column)?.expr).map(drop)
+    let relations = Relations::new();
+    let mut binder = Binder::new(&relations, None);
+    // A write loads no look-ups for a default, so one that needs any is refused now.
+    binder.environment = crate::Environment { directories: Some(Default::default()), ..Default::default() }.into();
+    evaluate(binder.default_of(column)?.expr).map(drop)
 }
 
 impl Binder<'_> {

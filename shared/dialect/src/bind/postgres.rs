@@ -56,6 +56,7 @@ impl Binder<'_> {
                 match (array.constant_text(), array.member()) {
                     (Some(text), member) if member.is_some() || array.is_untyped() => constants(text, member)?,
                     (None, Some(member)) if op == Operator::Eq => {
+                        refuse(&[(value.ignores_case(), "case-insensitive text with ANY or ALL of a computed array")])?;
                         return Ok(Typed::boolean(not_if(negated, contains(array, member, value)?.expr)));
                     }
                     (None, Some(_)) if array.constant().is_some() => return Ok(Typed::null(Boolean)),
@@ -97,6 +98,11 @@ impl Binder<'_> {
     /// `ARRAY(query)` is `(SELECT array_agg(c0 ORDER BY c1, ...) FROM (query) AS items (c0, c1, ...))`, where the query
     /// also gives what it is sorted by.
     pub(super) fn array_of_rows(&mut self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
+        let is_one_item = matches!(query.body.as_ref(), SetExpr::Select(select)
+            if matches!(select.projection[..], [SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. }]));
+        if !is_one_item && self.query(query, Some(scope))?.fields.len() != 1 {
+            return Err(syntax("this subquery must return only one column"));
+        }
         let mut query = query.clone();
         let keys = match query.order_by.as_ref().map(|order| &order.kind) {
             Some(OrderByKind::Expressions(keys)) => keys.clone(),
@@ -107,8 +113,7 @@ impl Binder<'_> {
             let (own, alias) = match select.projection.as_slice() {
                 [SelectItem::UnnamedExpr(own)] => (Some(own.clone()), None),
                 [SelectItem::ExprWithAlias { expr, alias }] => (Some(expr.clone()), Some(fold(alias))),
-                [_] => (None, None),
-                _ => return Err(syntax("this subquery must return only one column")),
+                _ => (None, None),
             };
             for key in &keys {
                 let is_own = match &key.expr {
@@ -117,6 +122,10 @@ impl Binder<'_> {
                     other => own.as_ref() == Some(other),
                 };
                 if !is_own {
+                    refuse(&[(
+                        select.distinct.is_some(),
+                        "ARRAY of a DISTINCT query that is sorted by anything else",
+                    )])?;
                     let name = format!("c{}", columns.len());
                     let alias = ast::Ident::new(format!("key {name}"));
                     select.projection.push(SelectItem::ExprWithAlias { expr: key.expr.clone(), alias });

@@ -85,7 +85,7 @@ impl Binder<'_> {
         let mut later = outputs.iter_mut().map(|output| &mut output.value.expr).chain(&mut qualify).collect_vec();
         if has_series {
             let is_plain = grouping.is_none() && later.iter().all(|expr| forbid_aggregates(expr, "").is_ok());
-            refuse(&[(!is_plain, "generate_series in a select list with groups or windows")])?;
+            refuse(&[(!is_plain, "a function that gives rows in a select list with groups or windows")])?;
         }
         if grouping.is_some() || having.is_some() || later.iter().any(|expr| has_aggregate(expr)) {
             let mut all = later.iter_mut().map(|expr| &mut **expr).chain(&mut having).collect_vec();

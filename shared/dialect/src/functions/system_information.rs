@@ -42,7 +42,7 @@ const USERS: Lookup = Oids(Referent::User);
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::rewrite(&["current_database", "current_catalog"], |call| name(call, DATABASE))
-        .doc("CURRENT_DATABASE()", "The database's name, `dev`."),
+        .doc("CURRENT_DATABASE()\nCURRENT_CATALOG", "The database's name, `dev`."),
     Function::rewrite(&["current_schema"], |call| {
         let schemas = call.takes(&[])?.default(0, Typed::literal(false, Boolean)).look_up(SearchPath)?;
         MEMBER.apply([schemas, Typed::integer(1), Typed::integer(1)], TEXT).coerce(NAME)

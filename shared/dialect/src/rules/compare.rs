@@ -88,6 +88,10 @@ pub(crate) fn keys_of(left: Typed, op: Operator, right: Typed) -> Result<(Expr, 
     }
     let (left, right) = settle(left, right)?;
     let target = match (left.sql_type, right.sql_type) {
+        // They are held as text, whose order is not theirs.
+        _ if left.member().is_some() && matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) => {
+            return Err(no_such_operator(&left, op, &right));
+        }
         (left_type, right_type) if left_type.is_text() && right_type.is_text() => return Ok((left.key(), right.key())),
         (Boolean, other) | (other, Boolean) if other.is_integer() => other,
         // The guide's rule: text is read as a decimal, but any other number is compared as text.

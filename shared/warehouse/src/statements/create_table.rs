@@ -79,7 +79,7 @@ async fn add_table(
     name: &TableName,
     mut definition: TableDefinition,
 ) -> Result<Arc<Table>> {
-    let id = context.new_id(&schema);
+    let id = context.new_id(&schema).await?;
     for identity in definition.columns.iter_mut().filter_map(|column| column.identity.as_mut()) {
         identity.sequence = context.transaction.stamp().sequence_key(id);
         mayfly_catalog::start_sequence(context.warehouse.store(), &identity.sequence).await?;

@@ -35,7 +35,10 @@ pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) ->
         Some(object) => return Err(already_exists(&object)),
         None => None,
     };
-    let id = replaced.as_ref().map_or_else(|| context.new_id(&schema), |view| view.id);
+    let id = match &replaced {
+        Some(view) => view.id,
+        None => context.new_id(&schema).await?,
+    };
     let binding = match statement.late_binding {
         true => None,
         false => Some(bind(context, id, query, &statement.columns, sources).await?),

@@ -8,14 +8,14 @@ use super::Context;
 
 impl Context<'_> {
     /// The id of something that the session's user is creating in this schema.
-    pub(super) fn new_id(&mut self, schema: &str) -> Uuid {
+    pub(super) async fn new_id(&mut self, schema: &str) -> Result<Uuid> {
         let id = self.transaction.new_id(schema);
-        self.transaction.set_owner(id, self.session.user_id);
-        id
+        self.give(id, &Owner::CurrentUser).await.map(|()| id)
     }
 
     pub(super) async fn give(&mut self, id: Uuid, owner: &Owner) -> Result<()> {
-        self.id_of(owner).await.map(|user_id| self.transaction.set_owner(id, user_id))
+        let user_id = self.id_of(owner).await?;
+        self.transaction.set_owner(id, user_id).await
     }
 
     pub(super) async fn id_of(&mut self, owner: &Owner) -> Result<u32> {

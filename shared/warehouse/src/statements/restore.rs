@@ -25,7 +25,7 @@ pub(super) async fn clone(
             if [source.schema(), &schema].contains(&TEMP_SCHEMA) {
                 return Err(Error::unsupported("CLONE of or into a temporary table"));
             }
-            let (id, name, source) = (context.new_id(&schema), name.name.clone(), as_table(source)?);
+            let (id, name, source) = (context.new_id(&schema).await?, name.name.clone(), as_table(source)?);
             let table = Table { id, schema, name, definition: source.definition.clone() };
             copy(context.transaction, table, &source, past).await?;
         }
@@ -61,9 +61,9 @@ pub(super) async fn restore_table(context: &mut Context<'_>, name: &TableName) -
         None => {
             if context.transaction.schema(&source.schema).await?.is_none() {
                 let id = context.transaction.create_schema(&source.schema);
-                context.transaction.set_owner(id, context.session.user_id);
+                context.transaction.set_owner(id, context.session.user_id).await?;
             }
-            table.id = context.new_id(&source.schema);
+            table.id = context.new_id(&source.schema).await?;
         }
     }
     copy(context.transaction, table, &source, Some(past)).await?;

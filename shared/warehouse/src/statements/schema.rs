@@ -70,7 +70,7 @@ pub(super) async fn drop(
         }
         drop_all(transaction, members, cascade).await?;
         drop_functions(transaction, &functions, cascade).await?;
-        transaction.drop_schema(name, schema);
+        transaction.drop_schema(name, schema).await?;
     }
     Ok(Action::Commit("DROP SCHEMA"))
 }

@@ -16,7 +16,7 @@ pub(super) const TABLES: &[SystemTable] = &[
         "oid oid, conname name, connamespace oid, contype char, condeferrable bool = f, condeferred bool = f,
         conrelid oid, contypid oid = 0, confrelid oid, confupdtype char, confdeltype char, confmatchtype char,
         conkey smallint[], confkey smallint[], conbin text = NULL, consrc text = NULL, conindid oid,
-        convalidated bool = t, conparentid oid = 0",
+        convalidated bool = t, conparentid oid = 0, conislocal bool = t, coninhcount int4 = 0, connoinherit bool = t",
         |overview| overview.constraints().map(|it| constraint(overview, it)).collect(),
     ),
     SystemTable::table(

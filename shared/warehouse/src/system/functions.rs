@@ -16,7 +16,8 @@ macro_rules! procedure_columns {
             " oid, proname name, pronamespace oid, proowner oid, prolang oid = 14, proisagg bool = f, prosecdef bool = f,
             proisstrict bool = f, proretset bool = f, provolatile char, pronargs int2, prorettype oid,
             proargtypes oidvector, proargnames text[], prosrc text, probin text = NULL, proacl text[] = NULL,
-            prokind char = f, proiswindow bool = f, proargmodes text[] = NULL, proallargtypes integer[] = NULL"
+            prokind char = f, proiswindow bool = f, proleakproof bool = f,
+            proargmodes text[] = NULL, proallargtypes integer[] = NULL"
         )
     };
 }
