@@ -93,6 +93,9 @@ pub(super) fn negate(value: Typed) -> Typed {
 /// Both become SUPER, unless one is a date or a time.
 fn operands(left: Typed, op: Operator, right: Typed) -> Result<(Typed, Typed)> {
     let other = if left.sql_type == Super { right.sql_type } else { left.sql_type };
+    if left.ignores_case() || right.ignores_case() {
+        return Err(Error::unsupported("comparing SUPER with case-insensitive text (cast the SUPER to varchar)"));
+    }
     let common = match other {
         _ if can_convert(other, Super) => Super,
         // A string may have a time of day, which a date would drop.
