@@ -74,6 +74,11 @@ fn a_value_stays_a_value() {
     let narrow = SqlType::Decimal { precision: 2, scale: 0 };
     let values = [number(SqlType::Integer, "-1"), number(narrow, "123.456"), number(SqlType::Varbyte(1), "00ff")];
     assert_eq!(db.lines(&with_parameters("select 1-$1, $2, $3", &values).unwrap()), ["2|123.456|00ff"]);
+    let long = [number(SqlType::Integer, "1"), number(narrow, &format!("-9.{}", "1234567890".repeat(5)))];
+    assert_eq!(
+        db.lines(&with_parameters("select top $1 $2", &long).unwrap()),
+        ["-9.123456789012345678901234567890123457"]
+    );
     let not_a_number = with_parameters("select $1", &[number(SqlType::Integer, "1) or (1")]).unwrap();
     assert_eq!(db.error(&not_a_number).state, SqlState::INVALID_TEXT_REPRESENTATION);
 }

@@ -28,6 +28,10 @@ fn the_first_password_is_made_once_and_differs_between_warehouses() {
     prepared.run("create user reader password 'Reader123'");
     prepared.run("create user boss password 'Bossword1' createuser");
     assert_eq!(first_password(&prepared), None);
+    prepared.run("drop user boss; create access key");
+    assert!(first_password(&prepared).is_some());
+    prepared.run("alter user admin password disable");
+    assert_eq!(first_password(&prepared), None);
 }
 
 #[test]
@@ -57,7 +61,11 @@ fn a_session_ends_with_its_users_right_to_log_in() {
         db.run("create table t (n int); create user ann password 'Password1' createuser");
         let mut ann = log_in(&db, "ann").unwrap();
         assert_eq!(ann.error(change).state, SqlState::OBJECT_IN_USE);
+        let mut writer = log_in(&db, "ann").unwrap();
+        writer.run("begin; insert into t values (1)");
         db.run(change);
+        assert_eq!(writer.error("commit").state, SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+        assert_eq!(db.lines("select count(*) from t"), ["0"]);
         if change.starts_with("drop") {
             db.run("create user ann password 'Password1' createuser");
         }

@@ -1,9 +1,11 @@
 //! `/v1` as `serve` has it: with the warehouse's own keys, and no state machine.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use mayfly_api::{Access, Api};
-use mayfly_warehouse::execution::InProcess;
+use mayfly_warehouse::Session;
+use mayfly_warehouse::execution::{Executor, InProcess, Invocation, Manner, RunId};
 use serde_json::{Value, json};
 
 use super::client::http;
@@ -81,10 +83,33 @@ fn a_token_is_a_superusers_key_and_lasts_as_long() {
         assert_eq!(server.post(wrong, select.clone()).0, 401, "{wrong}");
     }
     let session = server.post(token, json!({"sql": "set fanout to 2"})).1["session"].clone();
+    let url = format!("{}/{}", server.url, session.as_str().unwrap());
+    for (request, status) in [
+        (http().get(&url).bearer_auth(token), 200),
+        (http().get(&url).bearer_auth(&server.token), 404),
+        (http().delete(&url).bearer_auth(&server.token), 404),
+    ] {
+        assert_eq!(send(request).0, status);
+    }
     assert_eq!(server.post(&server.token, json!({"sql": "select 1", "session": session})).0, 400);
     assert_eq!(server.post(token, json!({"sql": "select 1", "session": session})).0, 200);
     server.db.run(&format!("drop access key '{id}'"));
     assert_eq!(server.post(token, select).0, 401);
+}
+
+#[test]
+fn shutting_down_ends_the_requests_under_way() {
+    let db = Db::new();
+    let warehouse = db.warehouse.clone();
+    let error = block_on(async move {
+        let (scheduler, id) = (InProcess::new(warehouse.clone()), RunId::random());
+        let mut executor = Executor::new(&warehouse, &scheduler.settings, Invocation::lasting(super::client::PATIENCE));
+        let endless = "select sum(n) from generate_series(1, 1000000000000000) g (n)".into();
+        executor.start(id, endless, &Session::default(), Manner::default(), &scheduler).await.unwrap();
+        scheduler.shut_down().await;
+        executor.outcome(id, Duration::ZERO).await.unwrap().unwrap().result.err().unwrap()
+    });
+    assert_eq!(error.message, "the server was shut down");
 }
 
 #[test]

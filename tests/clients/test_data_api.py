@@ -135,6 +135,16 @@ def test_a_failure_in_a_batch(api, mode, statuses, left):
     assert query(api, f"select n from {table} order by 1") == [[n] for n in left]
 
 
+def test_a_script_is_one_transaction_and_so_is_what_follows_a_commit(api):
+    run(api, "create table script (n int)")
+    assert run(api, "insert into script values (1); selec 2")["Status"] == "FAILED"
+    sqls = ["begin", "insert into script values (2)", "commit", "insert into script values (3)", "select 1 / 0"]
+    state = ended(api, api.batch_execute_statement(Sqls=sqls, **WHERE))
+    assert [it["Status"] for it in state["SubStatements"]] == ["FINISHED"] * 4 + ["FAILED"]
+    assert query(api, "insert into script values (4); select n from script order by 1;") == [[2], [4]]
+    assert query(api, "select count(*) from script") == [[2]]
+
+
 def test_each_statement_of_a_batch_has_its_result(api):
     sqls = ["create table batched (n int)", "insert into batched values (1), (2);", "select sum(n) from batched"]
     state = ended(api, api.batch_execute_statement(Sqls=sqls, **WHERE))

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use mayfly_api::{Access, Api};
 use mayfly_catalog::{Error, Progress, Result};
 use mayfly_dialect::DATABASE;
@@ -67,15 +68,22 @@ pub async fn run(arguments: ServeArgs, destination: DestinationArgs) -> Result<(
     print_line(&greeting(&warehouse, pg_address, http_address, &tls, first_login))?;
 
     let scheduler = Arc::new(InProcess::new(warehouse.clone()));
-    let api =
-        Api { settings: scheduler.settings.clone(), scheduler, warehouse: warehouse.clone(), access: Access::Keys };
+    let api = Api {
+        settings: scheduler.settings.clone(),
+        scheduler: scheduler.clone(),
+        warehouse: warehouse.clone(),
+        access: Access::Keys,
+    };
     let http = axum::serve(HttpListener::new(http_port, tls.http), api.router());
     let http = http.with_graceful_shutdown(shutdown.clone().cancelled_owned()).into_future();
     let pg = pg::serve(pg_port, tls.postgres, warehouse.clone(), shutdown.clone());
     let period_seconds = arguments.maintain_every.unwrap_or(if arguments.stack.is_some() { 0 } else { UPKEEP_SECONDS });
     tokio::spawn(shutdown.clone().run_until_cancelled_owned(keep_up(warehouse, period_seconds)));
+    let runs = shutdown.cancelled().then(|()| scheduler.shut_down());
     tokio::select! {
-        (served, ()) = async { tokio::join!(http, pg) } => served.map_err(|cause| Error::io("the HTTP port", &cause))?,
+        (served, ..) = async { tokio::join!(http, pg, runs) } => {
+            served.map_err(|cause| Error::io("the HTTP port", &cause))?;
+        }
         () = out_of_time(&shutdown) => output::say("WARNING: some connections did not end in time, and were cut"),
     }
     Ok(())

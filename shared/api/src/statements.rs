@@ -12,7 +12,7 @@ use mayfly_warehouse::Session;
 use mayfly_warehouse::execution::{Answer, Executor, Invocation, PageId, RunId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Api, Refusal};
+use crate::{Access, Api, Refusal};
 
 /// The body of a POST.
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,18 +50,36 @@ pub(crate) async fn submit(
 pub(crate) async fn read(
     State(api): State<Arc<Api>>,
     invocation: Option<Extension<Invocation>>,
+    Extension(caller): Extension<Session>,
     id: Result<Path<RunId>, PathRejection>,
     reading: Result<Query<Reading>, QueryRejection>,
 ) -> Result<Json<Answer>, Refusal> {
-    Ok(Json(executor(&api, invocation).read(id?.0, reading?.page).await?))
+    let Path(id) = id?;
+    Ok(Json(executor_of(&api, invocation, id, &caller).await?.read(id, reading?.page).await?))
 }
 
 pub(crate) async fn cancel(
     State(api): State<Arc<Api>>,
     invocation: Option<Extension<Invocation>>,
+    Extension(caller): Extension<Session>,
     id: Result<Path<RunId>, PathRejection>,
 ) -> Result<Json<Answer>, Refusal> {
-    Ok(Json(executor(&api, invocation).cancel(id?.0).await?))
+    let Path(id) = id?;
+    Ok(Json(executor_of(&api, invocation, id, &caller).await?.cancel(id).await?))
+}
+
+/// For a run that exists. A stack's one token may see every run.
+async fn executor_of(
+    api: &Api,
+    invocation: Option<Extension<Invocation>>,
+    id: RunId,
+    caller: &Session,
+) -> Result<Executor, Refusal> {
+    let executor = executor(api, invocation);
+    if matches!(api.access, Access::Keys) {
+        executor.check_owner(id, caller).await?;
+    }
+    Ok(executor)
 }
 
 fn executor(api: &Api, invocation: Option<Extension<Invocation>>) -> Executor {

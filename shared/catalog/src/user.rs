@@ -28,6 +28,8 @@ pub struct User {
     /// SYSLOG ACCESS UNRESTRICTED.
     pub sees_all_logs: bool,
     pub password: Option<Verifier>,
+    /// It has no password because somebody said so.
+    pub password_disabled: bool,
     /// The password's end.
     pub valid_until: Option<DateTime<Utc>>,
     pub connection_limit: Option<u32>,

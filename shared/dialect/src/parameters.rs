@@ -92,11 +92,7 @@ impl Parameter {
     fn to_sql(&self) -> String {
         let literal = self.text.as_deref().map_or_else(|| "NULL".into(), quote_text);
         let sql_type = match self.sql_type {
-            Some(SqlType::Decimal { .. }) => match self.text.as_deref().map(|text| exact_size(text.trim_ascii())) {
-                Some(Some((precision, scale))) => SqlType::Decimal { precision, scale },
-                Some(None) => SqlType::Double,
-                None => SqlType::Decimal { precision: MAX_PRECISION / 2, scale: 0 },
-            },
+            Some(SqlType::Decimal { .. }) => type_of_number(self.text.as_deref().unwrap_or("0").trim_ascii()),
             Some(SqlType::Varbyte(_)) => {
                 return format!("FROM_HEX({})", literal.replacen("'\\\\x", "'", 1));
             }
@@ -104,8 +100,20 @@ impl Parameter {
             Some(other) if !other.is_text() => other,
             _ => return literal,
         };
-        format!("CAST({literal} AS {sql_type})")
+        format!("(CAST({literal} AS {sql_type}))")
     }
+}
+
+/// The decimal that holds it or, failing that, as many of its places as fit. Anything else is a float.
+fn type_of_number(text: &str) -> SqlType {
+    let rounded = || {
+        let (whole, _) = text.split_once('.').filter(|(_, places)| places.bytes().all(|byte| byte.is_ascii_digit()))?;
+        // One digit more, for a carry.
+        Some((MAX_PRECISION, MAX_PRECISION.checked_sub(exact_size(whole)?.0 + 1)?))
+    };
+    exact_size(text)
+        .or_else(rounded)
+        .map_or(SqlType::Double, |(precision, scale)| SqlType::Decimal { precision, scale })
 }
 
 pub(crate) fn no_such_parameter(name: &str) -> Error {

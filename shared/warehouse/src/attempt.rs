@@ -171,7 +171,7 @@ impl Attempts {
 
     async fn begin(&mut self, warehouse: &Warehouse, statement: &Statement, sink: &mut dyn RowSink) -> Result<Reached> {
         let newest = warehouse.newest().await?;
-        warehouse.admit(&self.session, &newest).await?;
+        warehouse.admit(&self.session, async { Ok(newest.clone()) }).await?;
         if let Some(base) = self.request.base
             && let Some(committed) = newest.find_commit(&self.request.id, base).await?
         {

@@ -87,7 +87,11 @@ impl Warehouse {
                     None => self.commit_number().await?,
                 };
                 changes.continue_block(block.id.clone(), request.id.clone(), since);
-                outcome = self.commit(changes, "COMMIT".into()).await;
+                let commit = async {
+                    self.admit(session, self.catalog.snapshot()).await?;
+                    self.commit(changes, "COMMIT".into()).await
+                };
+                outcome = commit.await;
             }
             if block.has_locks {
                 self.unlock(&block.id).await;

@@ -45,7 +45,7 @@ impl Warehouse {
         }
         let (unbound, mut columns) = (Arc::new(unbound), Vec::new());
         if has_shape(&statement) {
-            self.admit(&session, transaction.snapshot()).await?;
+            self.admit(&session, async { Ok(transaction.snapshot().clone()) }).await?;
             let mut engine = Engine::new(self, &session, Layout::Local);
             engine.state.config_mut().set_extension(unbound.clone());
             let (session, transaction) = (&mut session, &mut transaction);

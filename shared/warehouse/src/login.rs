@@ -35,11 +35,11 @@ impl Warehouse {
         Ok(self.look().await?.users().await?.iter().find_map(with_key))
     }
 
-    /// If no superuser has a way to log in, gives `admin` a random password. Returns that name and the password.
+    /// If no superuser has a password, or has had it disabled, gives `admin` a random password. Returns that name and the password.
     pub async fn first_password(&self) -> Result<Option<(String, String)>> {
         let mut transaction = Transaction::begin(self.catalog.snapshot().await?, Uuid::now_v7().simple().to_string());
-        let can_log_in = |user: &Arc<User>| user.superuser && (user.password.is_some() || !user.keys.is_empty());
-        if transaction.users().await?.iter().any(can_log_in) {
+        let is_settled = |user: &Arc<User>| user.superuser && (user.password.is_some() || user.password_disabled);
+        if transaction.users().await?.iter().any(is_settled) {
             return Ok(None);
         }
         let (admin, password) = (transaction.user(ADMIN).await?.unwrap_or_default(), credentials::new_password());
@@ -52,12 +52,12 @@ impl Warehouse {
         }
     }
 
-    /// Ends the use of a session whose user could not log in any more.
-    pub(crate) async fn admit(&self, session: &Session, newest: &Snapshot) -> Result<()> {
+    /// Ends the use of a session whose user could not log in any more. For `admin` it reads nothing.
+    pub(crate) async fn admit(&self, session: &Session, newest: impl Future<Output = Result<Snapshot>>) -> Result<()> {
         if session.user_id == ADMIN_ID {
             return Ok(());
         }
-        let user = Transaction::begin(newest.clone(), String::new()).user(&session.user).await?;
+        let user = Transaction::begin(newest.await?, String::new()).user(&session.user).await?;
         check_superuser(&*user.filter(|user| user.id == session.user_id).ok_or_else(|| dropped(&session.user))?)
     }
 

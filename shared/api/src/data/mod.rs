@@ -12,6 +12,7 @@ mod index;
 mod metadata;
 mod request;
 mod results;
+mod script;
 mod sessions;
 mod signature;
 mod status;

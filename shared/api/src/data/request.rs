@@ -15,8 +15,8 @@ pub(super) struct Request {
     pub owner: u32,
     pub created: DateTime<Utc>,
     pub session: Option<RunId>,
-    /// Where a batch's first statement is in the run: after a BEGIN, if that was added.
-    pub first_position: usize,
+    /// Where its statements are in the run, which may have a BEGIN and a COMMIT besides.
+    pub positions: Vec<usize>,
     pub asked: Asked,
 }
 

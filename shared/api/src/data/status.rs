@@ -21,7 +21,7 @@ pub(super) struct About {
 
 /// How far a request has come.
 pub(super) struct Progress {
-    /// The statement with which it has ended.
+    /// The statement that has failed, or else its last.
     pub outcome: Option<Ended>,
     /// Those of a batch that have ended, from its first.
     pub batch: Vec<Ended>,
@@ -83,14 +83,20 @@ impl Call<'_> {
     }
 
     pub(super) async fn progress(&mut self, request: &Request, patience: Duration) -> Result<Progress> {
-        let (outcome, mut batch) = (self.executor.outcome(request.id, patience).await?, Vec::new());
-        for position in (request.first_position..).take(request.batch().len()) {
+        let (mut outcome, mut batch) = (self.executor.outcome(request.id, patience).await?, Vec::new());
+        for &position in request.positions.iter().take(request.batch().len()) {
             let ended = match outcome.as_ref().filter(|outcome| outcome.position == position) {
                 Some(outcome) => Some(outcome.clone()),
                 None => self.executor.statement(request.id, position).await?,
             };
             let Some(ended) = ended else { break };
             batch.push(ended);
+        }
+        if let Some((ended, &last)) = outcome.as_ref().zip(request.positions.last())
+            && ended.result.is_ok()
+            && ended.position > last
+        {
+            outcome = self.executor.statement(request.id, last).await?;
         }
         Ok(Progress { outcome, batch })
     }

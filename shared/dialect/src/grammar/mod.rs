@@ -147,7 +147,7 @@ impl RelationKind {
 /// Redshift's other statements, by their first words.
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
-    "ATTACH", "CALL", "DESC", "DESCRIBE", "DETACH", "GRANT",
+    "ATTACH", "CALL", "DESC", "DESCRIBE", "DETACH", "DISCARD", "GRANT",
     "REFRESH MATERIALIZED VIEW", "REVOKE",
     "UNLOAD", "USE",
 ];

@@ -79,6 +79,13 @@ impl Executor {
         Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, format!("the result has no page {number}")))
     }
 
+    /// Hides the runs of other users.
+    pub async fn check_owner(&self, id: RunId, session: &Session) -> Result<()> {
+        let run = self.run(id);
+        let owner = run.script().await?.0.before.session.load(&run).await?.user_id;
+        if owner == session.user_id { Ok(()) } else { Err(run.unknown()) }
+    }
+
     /// Asks a run to stop. It may finish first.
     pub async fn stop(&self, id: RunId) -> Result<()> {
         self.run(id).stop(cancelled()).await.map(drop)

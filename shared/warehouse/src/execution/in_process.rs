@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use chrono::Utc;
 use mayfly_catalog::{Error, Result, SqlState};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::cursor::Cursor;
 use super::executor::{Executor, Invocation, Reached, Settings};
@@ -25,6 +25,7 @@ pub struct InProcess {
     warehouse: Warehouse,
     pub settings: Settings,
     places: Arc<Semaphore>,
+    is_ending: watch::Sender<bool>,
 }
 
 impl InProcess {
@@ -33,7 +34,18 @@ impl InProcess {
         let usual = Settings::default();
         let function = warehouse.equivalent_function();
         let settings = Settings { function, handover: Duration::ZERO, patience: usual.handover, ..usual };
-        Self { warehouse, settings, places: Arc::new(Semaphore::new(RUNS_AT_ONCE)) }
+        Self {
+            warehouse,
+            settings,
+            places: Arc::new(Semaphore::new(RUNS_AT_ONCE)),
+            is_ending: watch::Sender::new(false),
+        }
+    }
+
+    /// Fails the runs that are under way, and any later ones, and waits until that is recorded.
+    pub async fn shut_down(&self) {
+        self.is_ending.send_replace(true);
+        drop(self.places.acquire_many(RUNS_AT_ONCE as u32).await);
     }
 }
 
@@ -45,9 +57,10 @@ impl Scheduler for InProcess {
             Error::new(SqlState::INSUFFICIENT_RESOURCES, message)
         })?;
         let executor = Executor::new(&self.warehouse, &self.settings, Invocation::lasting(self.settings.run));
+        let is_ending = self.is_ending.subscribe();
         tokio::spawn(async move {
             let run = executor.run(id);
-            if let Err(error) = executor.attend(&run).await {
+            if let Err(error) = executor.attend(&run, is_ending).await {
                 tracing::error!(%id, %error, "a request could not be ended");
             }
             drop(place);
@@ -61,12 +74,15 @@ impl Scheduler for InProcess {
 }
 
 impl Executor {
-    async fn attend(mut self, run: &Run) -> Result<()> {
+    async fn attend(mut self, run: &Run, mut is_ending: watch::Receiver<bool>) -> Result<()> {
         let script: Script = run.read(Run::SCRIPT).await?;
         let mut cursor = Cursor::new(run.clone(), &script)?;
         let ended = tokio::select! {
             ended = self.run_to_end(&mut cursor) => ended,
             never = keep_alive(run) => never,
+            true = async { is_ending.wait_for(|is| *is).await.is_ok() } => {
+                Err(Error::new(SqlState::SYSTEM_ERROR, "the server was shut down"))
+            }
         };
         match ended {
             Ok(()) => Ok(()),

@@ -165,8 +165,11 @@ impl Run {
 
     /// Reads an object that must have been written.
     pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        let message = format!("there is no statement {}; results are kept for a day", self.id);
-        self.get(name).await?.ok_or_else(|| Error::new(SqlState::UNDEFINED_OBJECT, message))
+        self.get(name).await?.ok_or_else(|| self.unknown())
+    }
+
+    pub fn unknown(&self) -> Error {
+        Error::new(SqlState::UNDEFINED_OBJECT, format!("there is no statement {}; results are kept for a day", self.id))
     }
 
     /// The script of a run that has not ended, and whether the state machine has been given it.

@@ -64,7 +64,10 @@ impl Context<'_> {
 async fn save(context: &mut Context<'_>, mut user: User, options: &[UserOption]) -> Result<()> {
     for option in options {
         match option {
-            UserOption::Password(text) => user.password = text.as_deref().map(credentials::verifier_of).transpose()?,
+            UserOption::Password(text) => {
+                user.password = text.as_deref().map(credentials::verifier_of).transpose()?;
+                user.password_disabled = text.is_none();
+            }
             UserOption::ValidUntil(text) => user.valid_until = moment(text)?,
             UserOption::Superuser(is) => {
                 if !is {
