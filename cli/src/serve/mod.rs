@@ -9,7 +9,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use mayfly_api::{Access, Api};
 use mayfly_catalog::{Error, Progress, Result};
 use mayfly_dialect::DATABASE;
@@ -79,7 +78,10 @@ pub async fn run(arguments: ServeArgs, destination: DestinationArgs) -> Result<(
     let pg = pg::serve(pg_port, tls.postgres, warehouse.clone(), shutdown.clone());
     let period_seconds = arguments.maintain_every.unwrap_or(if arguments.stack.is_some() { 0 } else { UPKEEP_SECONDS });
     tokio::spawn(shutdown.clone().run_until_cancelled_owned(keep_up(warehouse, period_seconds)));
-    let runs = shutdown.cancelled().then(|()| scheduler.shut_down());
+    let runs = async {
+        shutdown.cancelled().await;
+        scheduler.shut_down().await;
+    };
     tokio::select! {
         (served, ..) = async { tokio::join!(http, pg, runs) } => {
             served.map_err(|cause| Error::io("the HTTP port", &cause))?;

@@ -32,11 +32,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     Function::new(&["date_part", "pgdate_part", "datepart"], |call| bind_field(call, Double), date_part).doc(
         "DATE_PART(part, moment)",
-        "A part of a date, time, timestamp or interval, as a `DOUBLE PRECISION`. Seconds keep their fraction.",
+        "A part of a date, time, timestamp or interval, as a `DOUBLE PRECISION`. The second and its smaller parts each give all of the seconds, in their own unit.",
     ),
     Function::new(&["extract"], bind_extract, extract).doc(
         "EXTRACT(part FROM moment)",
-        "A part as an integer, without the larger and smaller parts. Of a `TIMESTAMPTZ`, the same as `DATE_PART`.",
+        "A part as an integer, without the larger and smaller parts. Of a `TIMESTAMPTZ` it is a `DOUBLE PRECISION`, and the epoch keeps its fraction.",
     ),
     Function::rewrite(&["date_part_year"], |call| {
         let environment = call.environment;
@@ -228,10 +228,11 @@ fn start_of(unit: Part, micros: i64) -> Option<i64> {
 fn date_part(args: &Args) -> Result<ArrayRef> {
     let (part, field) = (parts(args, 1, any_part)?, field(args));
     args.map::<Float64Type>(|row| {
-        let fraction = || field(row, Part::Microsecond) as f64;
+        let micros = |seconds| field(row, seconds) as f64 * 1e6 + field(row, Part::Microsecond) as f64;
         Ok(match part(row) {
-            part @ (Part::Second | Part::Epoch) => (field(row, part) as f64 * 1e6 + fraction()) / 1e6,
-            Part::Millisecond => fraction() / 1e3,
+            part @ (Part::Second | Part::Epoch) => micros(part) / 1e6,
+            Part::Millisecond => micros(Part::Second) / 1e3,
+            Part::Microsecond => micros(Part::Second),
             part => field(row, part) as f64,
         })
     })
@@ -243,7 +244,10 @@ fn extract(args: &Args) -> Result<ArrayRef> {
     match args.returns {
         DataType::Int32 => args.map::<Int32Type>(|row| Ok(value(row) as i32)),
         DataType::Int64 => args.map::<Int64Type>(|row| Ok(value(row))),
-        _ => date_part(args),
+        _ => args.map::<Float64Type>(|row| {
+            let fraction = if part(row) == Part::Epoch { field(row, Part::Microsecond) } else { 0 };
+            Ok((value(row) as f64 * 1e6 + fraction as f64) / 1e6)
+        }),
     }
 }
 

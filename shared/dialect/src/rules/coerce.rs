@@ -52,6 +52,12 @@ impl Typed {
             return Err(Error::new(SqlState::CANNOT_COERCE, format!("cannot cast type {from} to {target}")));
         }
         match (from, target) {
+            // Losing places cannot fail, so it can be done first.
+            (Decimal { precision, scale }, Decimal { scale: fewer, .. })
+                if or_null && fewer < scale && self.constant().is_none() =>
+            {
+                self.convert(Decimal { precision, scale: fewer }, Cast::Truncating)?.convert(target, Cast::Try)
+            }
             _ if or_null => self.convert(target, Cast::Try),
             (Decimal { .. }, Decimal { .. }) if self.constant().is_none() => self.convert(target, Cast::Truncating),
             (Char(_), Varbyte(_)) => strings::padded(self).convert(target, Cast::Rounding),

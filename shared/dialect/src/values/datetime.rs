@@ -85,6 +85,9 @@ impl<'a> Fields<'a> {
                     if fields.time.is_none() && (rest[digits..].starts_with(':') || compact) {
                         fields.time = Some(parse_clock(&rest[..clock])?);
                         clock
+                    } else if digits <= 2 && fields.time.is_none() && fields.count + fields.month.iter().len() == 3 {
+                        fields.time = Some(parse_clock(&format!("{}:0", &rest[..digits]))?);
+                        digits
                     } else if digits == 14 && fields.count == 0 {
                         (fields.numbers[0], fields.count) = (&rest[..8], 1);
                         8

@@ -141,7 +141,9 @@ fn field(rest: &mut &str, items: &mut Vec<Item>) -> bool {
         // Unlike the others, this one is left alone in lower case, where it is a common word.
         Some((_, Kind::Offset, Case::Lower)) => items.extend("of".chars().map(Item::Text)),
         Some((name, kind, case)) => {
-            let ordinal = take(rest, "TH", false);
+            // In `DDTHH24` the T is ISO 8601's.
+            let is_hour_next = take(&mut { *rest }, "THH", false).is_some();
+            let ordinal = if is_hour_next { None } else { take(rest, "TH", false) };
             items.push(Item::Field(Field { kind, name, case, unpadded, ordinal }));
         }
         None => {}
