@@ -152,3 +152,31 @@ fn away_from_the_port_there_is_no_client_to_copy_with() {
     sandbox.fails("create table t (a int); copy t from stdin csv", "0A000", &["mayfly serve", "name a file"]);
     sandbox.fails("copy t to stdout", "0A000", &["mayfly serve", "--format csv"]);
 }
+
+#[test]
+fn a_first_value_keeps_a_leading_byte_order_mark() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.rows("create table t (a varchar)");
+    let cases: [(&str, &[u8]); 4] = [
+        ("binary", b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0\0\x01\0\0\0\x04\xef\xbb\xbfx\xff\xff"),
+        ("", "\u{feff}x\n".as_bytes()),
+        ("csv", "\u{feff}x\n".as_bytes()),
+        ("csv header", "\u{feff}\"a\nb\"\n\u{feff}x\n".as_bytes()),
+    ];
+    for (options, data) in cases {
+        assert_eq!(load(&mut client, &format!("copy t from stdin {options}"), data), "COPY 1; ready I", "{options}");
+        assert_eq!(client.rows("select a from t; delete from t"), ["\u{feff}x"], "{options}");
+    }
+}
+
+#[test]
+fn some_input_is_read_more_leniently_than_in_postgres() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.rows("create table t (a int, b varchar)");
+    for (data, row) in [("1, \"a\" \n", "1|a"), ("1,a,\n", "1|a"), ("\n1,a\n\n", "1|a"), ("1,a\"b\"\n", "1|a\"b\"")] {
+        assert_eq!(load(&mut client, "copy t from stdin csv", data), "COPY 1; ready I", "{data}");
+        assert_eq!(client.rows("select * from t; delete from t"), [row], "{data}");
+    }
+}

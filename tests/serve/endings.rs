@@ -155,3 +155,31 @@ fn an_idle_transaction_keeps_its_locks() {
     holder.rows("commit");
     assert_eq!(writer.rows("select a from t"), ["1"]);
 }
+
+#[test]
+fn stv_sessions_lists_the_connections_that_there_are() {
+    let server = Server::start();
+    let (mut admin, mut ann) = (server.client(), server.socket());
+    admin.rows("create user ann password 'Secret-123' createuser session timeout 600");
+    ann.log_in(&["user", "ann"], "Secret-123");
+    let list = "select process, user_name, db_name, timeout_sec from stv_sessions order by starttime";
+    let rows = [format!("{}|admin|dev|0", admin.pid), format!("{}|ann|dev|600", ann.pid)];
+    assert_eq!(admin.rows(list), rows);
+    drop(ann);
+    eventually(|| admin.rows(list) == rows[..1]);
+}
+
+#[test]
+fn a_long_message_can_be_canceled_while_its_syntax_is_checked() {
+    let server = Server::start();
+    let mut client = server.client();
+    let (pid, key) = (client.pid, client.key);
+    std::thread::scope(|scope| {
+        let answer = scope.spawn(|| client.query(&("select 1;".repeat(200_000) + "selec")));
+        eventually(|| {
+            server.cancel(pid, key);
+            answer.is_finished()
+        });
+        assert_eq!(answer.join().unwrap(), "ERROR 57014; ready I");
+    });
+}

@@ -1,7 +1,11 @@
 //! The extended protocol.
 
+use mayfly_warehouse::{RowSink, Rows, Warehouse};
+
 use super::Server;
 use super::raw::{FLUSH, bind, close, describe, execute, parse, run};
+use crate::command::Sandbox;
+use crate::harness::{Db, block_on};
 
 /// More rows than could ever be sent. They are alike, since they come in no order.
 const BOTTOMLESS: &str = "select sign(n)::bigint as n from generate_series(1, 1000000000000000) g(n)";
@@ -211,4 +215,66 @@ fn statements_and_portals_are_limited_and_can_be_deallocated() {
     );
     assert_eq!(client.batch(&[&describe("Ss3")]), "takes ; no data; ready I");
     assert!(client.batch(&[&run("deallocate all"), &describe("Ss3")]).ends_with("ERROR 26000; ready I"));
+}
+
+#[test]
+fn a_write_that_commits_is_reported_as_done_though_rows_were_described() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.rows("create table t (a int); prepare z as select 1 as a");
+    let answer = client.batch(&[&parse("s", "execute z", &[]), &describe("Ss")]);
+    assert_eq!(answer, "parsed; takes ; columns a:23; ready I");
+    client.rows("deallocate z; prepare z as insert into t values (1)");
+    let (bind, execute) = (bind("", "s", 0, &[]), execute("", 0));
+    assert_eq!(client.batch(&[&bind, &execute]), "bound; INSERT 0 1; ready I");
+    assert_eq!(client.batch(&[&bind, &describe("P"), &execute]), "bound; no data; INSERT 0 1; ready I");
+    assert_eq!(client.rows("select count(*) from t"), ["2"]);
+}
+
+#[test]
+fn rows_that_wait_for_their_client_count_against_the_memory_limit() {
+    let server = Server::start_in(Sandbox::new(), &["--memory-limit", "64MB"]);
+    let (mut first, mut second) = (server.client(), server.client());
+    // One batch of 20 MB, where all statements share 32.
+    let wide = "select n, repeat('x', 50000) || n from generate_series(1, 400) g(n)";
+    let open = [run("begin"), parse("", wide, &[]), bind("p", "", 0, &[]), execute("p", 1)].concat();
+    assert!(first.batch(&[&open]).ends_with("suspended; ready T"));
+    assert!(second.batch(&[&open]).ends_with("ERROR 53200; ready E"));
+    assert_eq!(second.rows("rollback; select 1"), ["1"]);
+
+    // This moves the first one's rows to a file.
+    first.rows("select 1");
+    assert!(second.batch(&[&open]).ends_with("suspended; ready T"));
+    let rest: String = (2..=400).map(|n| format!("row {n}|{}{n}; ", "x".repeat(50000))).collect();
+    for client in [&mut first, &mut second] {
+        assert!(client.batch(&[&execute("p", 0)]) == format!("{rest}SELECT 399; ready T"));
+    }
+}
+
+#[test]
+fn waiting_rows_are_taken_in_pieces_of_bounded_size() {
+    struct Pieces(Warehouse, Vec<usize>);
+
+    #[async_trait::async_trait]
+    impl RowSink for Pieces {
+        async fn rows(&mut self, rows: Rows) -> mayfly_catalog::Result<()> {
+            let mut waiting = Some(self.0.hold(rows)?);
+            while let Some((piece, rest)) = waiting.map(|rows| rows.take(4, 2500)) {
+                self.1.push(piece.len());
+                waiting = rest;
+            }
+            Ok(())
+        }
+    }
+
+    let db = Db::new();
+    for (width, sizes) in [(1, &[4, 2][..]), (1000, &[2; 3]), (5000, &[1; 6])] {
+        let sql = format!("select repeat('x', {width}) || n from generate_series(1, 6) g(n)");
+        let (warehouse, mut pieces) = (db.warehouse.clone(), Pieces(db.warehouse.clone(), Vec::new()));
+        let pieces = block_on(async move {
+            warehouse.execute(&mut Default::default(), &sql, &mut pieces, &Default::default()).await.unwrap();
+            pieces
+        });
+        assert_eq!(pieces.1, sizes, "{width}");
+    }
 }

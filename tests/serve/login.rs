@@ -1,13 +1,14 @@
 //! Starting the server, and getting in. The rule for peers on other machines is tested in cli/src/serve.
 
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
-
-use mayfly_catalog::{SqlState, User};
+use std::time::Duration;
 
 use super::raw::{VERSION_3, message, query, startup};
 use super::{Server, eventually};
 use crate::command::Sandbox;
-use crate::harness::{Db, block_on};
+use crate::harness::block_on;
 
 #[test]
 fn the_first_run_shows_a_password_and_later_ones_keep_it_and_the_certificate() {
@@ -157,16 +158,31 @@ fn connections_past_the_limit_are_refused_until_one_ends() {
     eventually(|| log_in().ends_with("ready I"));
 }
 
-/// It is the only way to see the limit while only superusers may log in.
 #[test]
-fn a_users_connection_limit_counts_that_users_connections() {
-    let warehouse = Db::new().warehouse;
-    let connect =
-        |id| warehouse.connect(&User { id, connection_limit: Some(1), ..User::default() }, Default::default());
-    let (first, _other) = (connect(101).unwrap(), connect(102).unwrap());
-    assert_eq!(connect(101).err().map(|error| error.state), Some(SqlState::TOO_MANY_CONNECTIONS));
-    drop(first);
-    assert!(connect(101).is_ok());
+fn silent_sockets_give_way_to_those_who_speak() {
+    let server = Server::start();
+    let mut client = server.client();
+    let mut silent: Vec<_> = (0..260).map(|_| server.socket()).collect();
+    assert_eq!(server.client().rows("select 1"), ["1"]);
+    assert_eq!(silent[0].answer(), "closed");
+    assert_eq!(client.query("create table t (a int); copy t from stdin"), "CREATE TABLE; copy in 1");
+    server.cancel(client.pid, client.key);
+    assert_eq!(client.answer(), "ERROR 57014; ready I");
+    drop(silent);
+
+    let send = |text: &str| {
+        let mut socket = TcpStream::connect(("127.0.0.1", server.http_port)).unwrap();
+        socket.write_all(text.as_bytes()).unwrap();
+        socket
+    };
+    let mut unfinished: Vec<_> = (0..260).map(|_| send("GET / HTTP/1.1\r\n")).collect();
+    let mut answer = String::new();
+    let request = "POST /v1/statements HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n";
+    send(request).read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 401"), "{answer}");
+    unfinished[0].set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+    let ending = unfinished[0].read(&mut [0]).map_err(|cause| cause.kind());
+    assert!(matches!(ending, Ok(0) | Err(ErrorKind::ConnectionReset)), "{ending:?}");
 }
 
 #[test]

@@ -42,6 +42,7 @@ fn the_statements_of_one_message_are_one_transaction() {
         ("commit", "ROLLBACK; ready I"),
         ("commit", "WARNING 25P01; COMMIT; ready I"),
         ("insert into t values (11); vacuum t", "INSERT 0 1; ERROR 25001; ready I"),
+        ("vacuum t; analyze t", "ERROR 25001; ready I"),
         ("vacuum t", "VACUUM; ready I"),
     ] {
         assert_eq!(client.query(sql), answer, "{sql}");

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use axum::serve::Listener;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
@@ -17,9 +17,13 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::is_local;
+use super::newcomers::Newcomers;
 use super::tls::HANDSHAKE;
 
 const MAX_HTTP_CONNECTIONS: usize = 500;
+/// Of a connection's first headers we wait for no more than this; the HTTP server judges the rest.
+const HEAD_BYTES: u64 = 64 << 10;
+/// For TLS and the first request's headers.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 const HTTP_IDLE_TIME: Duration = Duration::from_secs(600);
 const TLS_REQUIRED: &[u8] = b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n\
@@ -33,6 +37,7 @@ pub struct HttpListener {
     port: TcpListener,
     tls: TlsAcceptor,
     room: Arc<Semaphore>,
+    newcomers: Newcomers,
     /// They run side by side, so that a silent peer holds up no other.
     handshakes: JoinSet<Option<(HttpStream, SocketAddr)>>,
 }
@@ -60,7 +65,8 @@ pub async fn starts_with_tls(stream: &TcpStream) -> io::Result<bool> {
 
 impl HttpListener {
     pub fn new(port: TcpListener, tls: TlsAcceptor) -> Self {
-        Self { port, tls, room: Arc::new(Semaphore::new(MAX_HTTP_CONNECTIONS)), handshakes: JoinSet::new() }
+        let room = Arc::new(Semaphore::new(MAX_HTTP_CONNECTIONS));
+        Self { port, tls, room, newcomers: Newcomers::default(), handshakes: JoinSet::new() }
     }
 }
 
@@ -77,9 +83,11 @@ impl Listener for HttpListener {
                     }
                 }
                 (stream, peer) = accept(&mut self.port) => {
-                    let (Ok(room), tls) = (self.room.clone().try_acquire_owned(), self.tls.clone()) else { continue };
+                    let (newcomer, room, tls) = (self.newcomers.add(), self.room.clone(), self.tls.clone());
                     self.handshakes.spawn(async move {
-                        let stream = timeout(HANDSHAKE_TIME, secure(stream, peer, tls)).await.ok()?.ok()?;
+                        let entry = async { with_request(secure(stream, peer, tls).await?).await };
+                        let stream = newcomer.enter(timeout(HANDSHAKE_TIME, entry)).await?.ok()?.ok()?;
+                        let room = room.try_acquire_owned().ok()?;
                         Some((HttpStream { stream, idle: Box::pin(sleep(HTTP_IDLE_TIME)), _room: room }, peer))
                     });
                 }
@@ -104,6 +112,14 @@ async fn secure(mut stream: TcpStream, peer: SocketAddr, tls: TlsAcceptor) -> io
     // Closing with the request unread would reset the connection, and the answer could be lost.
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
     Err(io::ErrorKind::PermissionDenied.into())
+}
+
+/// Waits for the blank line after the first headers. The stream that it returns gives them again.
+async fn with_request(stream: Box<dyn Stream>) -> io::Result<Box<dyn Stream>> {
+    let (reader, writer) = tokio::io::split(stream);
+    let (mut reader, mut head) = (BufReader::new(reader).take(HEAD_BYTES), Vec::new());
+    while reader.read_until(b'\n', &mut head).await? > 0 && !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {}
+    Ok(Box::new(tokio::io::join(io::Cursor::new(head).chain(reader.into_inner()), writer)))
 }
 
 impl HttpStream {
@@ -141,8 +157,6 @@ impl AsyncWrite for HttpStream {
 /// Tests talk only to loopback, so they say which address the peer is to have.
 #[cfg(test)]
 pub mod tests {
-    use tokio::io::AsyncReadExt;
-
     use super::*;
     use crate::serve::tls::Tls;
 

@@ -1,6 +1,7 @@
 //! `mayfly serve`: the Postgres port and the HTTP port, over one warehouse. docs/serving.md describes it.
 
 mod listener;
+mod newcomers;
 mod pg;
 mod tls;
 

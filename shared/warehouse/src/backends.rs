@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use chrono::{DateTime, Utc};
 use mayfly_catalog::{Error, Result, SqlState, User};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -22,9 +23,18 @@ pub struct Backend {
     cancel: Cancel,
 }
 
+/// What the system tables show of a connection.
+#[derive(Clone, Debug)]
+pub(crate) struct Visit {
+    pub pid: i32,
+    pub began: DateTime<Utc>,
+    pub user_name: String,
+    pub timeout_seconds: Option<u32>,
+}
+
 #[derive(Debug)]
 struct Entry {
-    user_id: u32,
+    visit: Visit,
     key: i32,
     cancel: Cancel,
     ending: CancellationToken,
@@ -38,27 +48,22 @@ impl Warehouse {
         &self.backends
     }
 
-    /// `ending` is how the connection is told to end. As in Redshift, a superuser's CONNECTION LIMIT has no effect.
+    /// `ending` is how the connection is told to end.
     pub fn connect(&self, user: &User, ending: CancellationToken) -> Result<Backend> {
         let mut entries = self.backends.0.lock();
-        let full = |whose: &str, limit: usize| {
-            let message = format!("{whose} has its limit of {limit} connections; close one, or try again later");
-            Err(Error::new(SqlState::TOO_MANY_CONNECTIONS, message))
-        };
         if entries.len() >= MAX_CONNECTIONS {
-            return full("the server", MAX_CONNECTIONS);
-        }
-        if let Some(limit) = user.connection_limit.filter(|_| !user.superuser)
-            && entries.values().filter(|entry| entry.user_id == user.id).count() >= limit as usize
-        {
-            return full(&format!("user \"{}\"", user.name), limit as usize);
+            let message =
+                format!("the server has its limit of {MAX_CONNECTIONS} connections; close one, or try again later");
+            return Err(Error::new(SqlState::TOO_MANY_CONNECTIONS, message));
         }
         let mut pid = self.pid;
         while pid == self.pid || entries.contains_key(&pid) {
             pid = rand::random_range(1..i32::MAX);
         }
         let (key, cancel) = (rand::random(), Cancel::default());
-        entries.insert(pid, Entry { user_id: user.id, key, cancel: cancel.clone(), ending });
+        let visit =
+            Visit { pid, began: Utc::now(), user_name: user.name.clone(), timeout_seconds: user.session_timeout };
+        entries.insert(pid, Entry { visit, key, cancel: cancel.clone(), ending });
         Ok(Backend { warehouse: Self { pid, ..self.clone() }, key, cancel })
     }
 }
@@ -79,6 +84,10 @@ impl Backends {
 
     pub(crate) fn terminate(&self, pid: i32) {
         self.0.lock().get(&pid).inspect(|entry| entry.ending.cancel());
+    }
+
+    pub(crate) fn visits(&self) -> Vec<Visit> {
+        self.0.lock().values().map(|entry| entry.visit.clone()).collect()
     }
 
     pub(crate) fn pids(&self) -> Vec<i32> {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
@@ -65,6 +66,10 @@ impl Machine {
             sketches: Arc::new(SketchCache::new((memory_bytes / 64).min(SKETCH_CACHE_BYTES))),
             runtime,
         })
+    }
+
+    pub fn pool(&self) -> &Arc<dyn MemoryPool> {
+        &self.runtime.memory_pool
     }
 
     /// Runs `work`, unless the process comes near to filling the machine. It may be dropped, so it must not commit.

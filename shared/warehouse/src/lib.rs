@@ -47,6 +47,7 @@ mod system;
 mod threads;
 mod timeout;
 pub mod upkeep;
+mod waiting;
 mod warehouse;
 mod work;
 
@@ -62,4 +63,5 @@ pub use plan::{Request, Step};
 pub use result::{RowSink, Rows, Stats, Summary};
 pub use session::{Session, TransactionStatus};
 pub use threads::{runtime, shared_runtime};
+pub use waiting::WaitingRows;
 pub use warehouse::{Options, Warehouse};

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::names::{self, Found};
 use crate::statements::Context;
 use crate::system::{INFORMATION_SCHEMA, PG_CATALOG, Source};
-use crate::{Session, functions};
+use crate::{Backends, Session, functions};
 
 const SYSTEM_FIRST: [&str; 3] = [PG_CATALOG, INFORMATION_SCHEMA, TEMP_SCHEMA];
 
@@ -23,7 +23,8 @@ impl Context<'_> {
     pub async fn relations(&mut self, query: &Query) -> Result<Relations> {
         let mut relations = Relations::new();
         relations.functions = functions::reached_by(self.transaction, &self.session.schemas(), query.calls()).await?;
-        let mut resolver = Resolver::new(self.transaction, self.session);
+        let backends = self.warehouse.backends.clone();
+        let mut resolver = Resolver { backends: backends.clone(), ..Resolver::new(self.transaction, self.session) };
         for name in query.tables().into_iter().filter(|name| name.version.is_none()) {
             let found = names::relation(resolver.transaction, &self.session.schemas(), &name).await;
             let Some(found) = query.unless_path(&name, found)? else { continue };
@@ -40,7 +41,8 @@ impl Context<'_> {
         }
         lookups.extend(lookups_of(query, &relations));
         if !lookups.is_empty() {
-            self.look_up(&source.unwrap_or_else(|| Source::new(self.transaction, self.session)), lookups).await?;
+            let source = source.unwrap_or_else(|| Source::new(self.transaction, self.session, &backends));
+            self.look_up(&source, lookups).await?;
         }
         Ok(relations)
     }
@@ -65,6 +67,7 @@ pub(crate) struct Resolver<'a> {
     pub transaction: &'a mut Transaction,
     session: &'a Session,
     with_rows: bool,
+    backends: Arc<Backends>,
     /// Of the system tables, once one is named.
     source: Option<Arc<Source>>,
     /// What the functions in views need to know of the catalog.
@@ -77,8 +80,8 @@ pub(crate) struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(transaction: &'a mut Transaction, session: &'a Session) -> Self {
-        let (source, lookups, path, loaded) = Default::default();
-        Self { transaction, session, with_rows: true, source, lookups, path, loaded }
+        let (backends, source, lookups, path, loaded) = Default::default();
+        Self { transaction, session, with_rows: true, backends, source, lookups, path, loaded }
     }
 
     /// For learning what columns a query has, perhaps as the view `within`. Its tables are empty, so that it does not
@@ -107,7 +110,8 @@ impl<'a> Resolver<'a> {
                 Found::Stored(object) => object,
                 Found::System(table) => {
                     self.transaction.keep_snapshot();
-                    let source = self.source.get_or_insert_with(|| Source::new(self.transaction, self.session));
+                    let source =
+                        self.source.get_or_insert_with(|| Source::new(self.transaction, self.session, &self.backends));
                     return Ok((Named::Table(source.relation(table)?), 0));
                 }
             };

@@ -130,7 +130,7 @@ impl Connection {
         self.close_portal("").await?;
         let statements = split_script(text)?;
         if statements.len() > 1 {
-            check_syntax(&statements)?;
+            self.check_syntax(&statements).await?;
         }
         for (index, sql) in statements.iter().enumerate() {
             let (command, is_last) = (Command::of(sql)?, index + 1 == statements.len());
@@ -146,6 +146,19 @@ impl Connection {
         if statements.is_empty() {
             self.wire.send(EmptyQueryResponse::new())?;
             self.end_batch().await?;
+        }
+        Ok(())
+    }
+
+    /// A slip anywhere in a message must stop all of it, even what comes before a COMMIT.
+    async fn check_syntax(&mut self, statements: &[&str]) -> Outcome<()> {
+        for sql in statements {
+            self.backend.check_canceled()?;
+            self.wire.check_ending()?;
+            if let Some(error) = mayfly_dialect::parse(sql).err().filter(|it| it.state == SqlState::SYNTAX_ERROR) {
+                return Err(error.into());
+            }
+            tokio::task::coop::consume_budget().await;
         }
         Ok(())
     }
@@ -233,10 +246,4 @@ impl Connection {
         self.is_idle = true;
         self.wire.flush().await
     }
-}
-
-/// A slip anywhere in a message must stop all of it, even what comes before a COMMIT.
-fn check_syntax(statements: &[&str]) -> Result<()> {
-    let mut errors = statements.iter().filter_map(|sql| mayfly_dialect::parse(sql).err());
-    errors.find(|error| error.state == SqlState::SYNTAX_ERROR).map_or(Ok(()), Err)
 }

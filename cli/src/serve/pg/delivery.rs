@@ -7,7 +7,7 @@ use std::io;
 
 use bytes::{Buf, BytesMut};
 use mayfly_catalog::{Error, Result};
-use mayfly_warehouse::{ResultColumn, Rows};
+use mayfly_warehouse::{ResultColumn, Rows, WaitingRows};
 use pgwire::messages::data::MESSAGE_TYPE_BYTE_DATA_ROW;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufReader};
@@ -20,8 +20,9 @@ use super::rows::Shape;
 use super::runner::Event;
 use super::wire::HEADER_BYTES;
 
-/// Few enough that even the widest rows take little memory as text.
+/// Rows become messages in pieces this small, since those copies are outside the memory limit.
 const ROWS_AT_ONCE: u64 = 128;
+const BYTES_AT_ONCE: usize = 1 << 20;
 const FILE_BUFFER_BYTES: usize = 256 << 10;
 
 /// One statement's rows, on their way out.
@@ -30,7 +31,7 @@ pub struct Flow {
     copy: Option<CopyWriter>,
     is_begun: bool,
     /// Made, and not yet sent.
-    pending: Option<Rows>,
+    pending: Option<WaitingRows>,
     parked: Option<Parked>,
 }
 
@@ -134,7 +135,7 @@ impl Connection {
                 return Ok(parked.read(limit, out).await.map_err(parking_failed)?);
             }
             if let Some(rows) = flow.pending.take() {
-                let (first, rest) = rows.split(limit as usize);
+                let (first, rest) = rows.take(limit as usize, BYTES_AT_ONCE);
                 flow.pending = rest;
                 flow.write(&first, out)?;
                 return Ok(Step::Rows(first.len() as u64));
@@ -149,7 +150,7 @@ impl Connection {
                 event = self.runner.next() => event,
             };
             match event {
-                Event::Rows(rows) => flow.pending = Some(rows),
+                Event::Rows(rows) => flow.pending = Some(self.backend.warehouse().hold(rows)?),
                 Event::Upload(upload) => {
                     flow.begin(&[], &mut self.wire.output)?;
                     self.receive(upload).await?;
@@ -167,8 +168,9 @@ impl Connection {
 
 impl Parked {
     async fn read(&mut self, limit: u64, out: &mut BytesMut) -> io::Result<Step> {
-        let count = limit.min(self.rows);
-        for _ in 0..count {
+        let (mut count, full) = (0, out.len() + BYTES_AT_ONCE);
+        while count < limit.min(self.rows) && out.len() < full {
+            count += 1;
             let mut header = [0; HEADER_BYTES];
             self.messages.read_exact(&mut header).await?;
             out.extend_from_slice(&header);

@@ -31,7 +31,6 @@ use std::sync::Arc;
 use mayfly_catalog::{Error, SqlState};
 use mayfly_warehouse::Warehouse;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -40,9 +39,7 @@ use self::connection::Connection;
 use self::throttle::Throttle;
 use self::wire::Wire;
 use super::listener;
-
-/// Those that have yet to log in. They take no room from the others.
-const MAX_NEWCOMERS: usize = 250;
+use super::newcomers::{Newcomer, Newcomers};
 
 /// What all connections share.
 struct Port {
@@ -68,22 +65,19 @@ type Outcome<T> = Result<T, Failure>;
 /// Returns once `shutdown` has ended every connection.
 pub async fn serve(mut socket: TcpListener, tls: TlsAcceptor, warehouse: Warehouse, shutdown: CancellationToken) {
     let port = Arc::new(Port { warehouse, tls, throttle: Throttle::default(), shutdown });
-    let (newcomers, mut connections) = (Arc::new(Semaphore::new(MAX_NEWCOMERS)), JoinSet::new());
+    let (mut newcomers, mut connections) = (Newcomers::default(), JoinSet::new());
     while let Some((stream, peer)) = port.shutdown.run_until_cancelled(listener::accept(&mut socket)).await {
         while connections.try_join_next().is_some() {}
-        if let Ok(newcomer) = newcomers.clone().try_acquire_owned() {
-            connections.spawn(port.clone().attend(stream, peer, newcomer));
-        }
+        connections.spawn(port.clone().attend(stream, peer, newcomers.add()));
     }
     drop(socket);
     while connections.join_next().await.is_some() {}
 }
 
 impl Port {
-    async fn attend(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, newcomer: OwnedSemaphorePermit) {
+    async fn attend(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, newcomer: Newcomer) {
         let mut wire = Wire::new(self.shutdown.child_token());
-        let login = self.admit(&mut wire, stream, peer).await;
-        drop(newcomer);
+        let Some(login) = newcomer.enter(self.admit(&mut wire, stream, peer)).await else { return };
         match login {
             Ok(login) => Connection::new(wire, login).serve().await,
             Err(failure) => wire.end(failure).await,

@@ -103,6 +103,10 @@ impl Shape {
 
     /// Checks the statement's columns against any that were promised, and describes them if that was asked for.
     pub fn begin(&mut self, actual: &[ResultColumn], out: &mut BytesMut) -> Result<()> {
+        // An EXECUTE may have come to stand for a write. That has committed by now, and has no rows to be misread.
+        if actual.is_empty() {
+            self.columns = None;
+        }
         let columns = self.columns.get_or_insert_with(|| actual.into()).clone();
         let fits = |(promised, actual): (&ResultColumn, &ResultColumn)| match self.has_parameters {
             true => {

@@ -164,7 +164,7 @@ impl Wire {
         let _ = timeout(FAREWELL_TIME, farewell).await;
     }
 
-    fn check_ending(&self) -> Outcome<()> {
+    pub fn check_ending(&self) -> Outcome<()> {
         if self.ending.is_cancelled() { Err(terminated()) } else { Ok(()) }
     }
 

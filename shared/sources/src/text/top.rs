@@ -35,13 +35,14 @@ impl Top {
         if let Some(what) = signature::recognise(window.bytes()) {
             return Err(Error::new(SqlState::BAD_COPY_FILE_FORMAT, format!("{} {what}", piece.file.name())));
         }
-        if window.bytes().starts_with(BYTE_ORDER_MARK) {
+        let header_rows = piece.options.ignore_header.unwrap_or(0);
+        // Postgres's formats have no such mark, so there it belongs to the first value.
+        if window.bytes().starts_with(BYTE_ORDER_MARK) && (!piece.options.postgres || header_rows > 0) {
             window.pass(BYTE_ORDER_MARK.len(), syntax);
         }
         if ends_lines_with_return(&mut window, syntax).await? {
             syntax.newline = b'\r';
         }
-        let header_rows = piece.options.ignore_header.unwrap_or(0);
         let mut heading = None;
         for number in 1..=header_rows {
             // A title need not be well-formed.

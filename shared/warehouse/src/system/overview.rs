@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::details::Details;
 use super::oids::{self, Oids, Part};
 use super::{INFORMATION_SCHEMA, LISTED_TEMP_SCHEMA, PG_CATALOG, SystemTable};
+use crate::backends::Visit;
 use crate::{Session, names};
 
 /// Owns the system's own objects. It is no user.
@@ -23,6 +24,7 @@ pub(super) const SYSTEM_OWNER: (u32, &str) = (1, "mayfly");
 pub(super) struct Overview {
     pub session: Session,
     pub users: Vec<Arc<User>>,
+    pub visits: Vec<Visit>,
     pub database_comment: Option<String>,
     pub schemas: Vec<Arc<Schema>>,
     /// The system's own come first, then the users' by age.
@@ -81,7 +83,7 @@ pub(super) struct Constraint<'o> {
 }
 
 impl Overview {
-    pub async fn load(transaction: &Transaction, session: &Session) -> Result<Self> {
+    pub async fn load(transaction: &Transaction, session: &Session, visits: Vec<Visit>) -> Result<Self> {
         let (mut listing, users) = (transaction.listing().await?, transaction.users().await?);
         let mut oids = Oids::default();
         let schemas = schemas(&listing, session, &mut oids);
@@ -119,6 +121,7 @@ impl Overview {
             session: session.clone(),
             user_names: names.chain([(SYSTEM_OWNER.0, SYSTEM_OWNER.1.to_owned())]).collect(),
             users,
+            visits,
             database_comment: own_comment(&listing, Uuid::nil()),
             schemas: schemas.into_values().collect(),
             places: relations.iter().zip(0..).filter_map(|(it, at)| Some((it.object.as_ref()?.id(), at))).collect(),

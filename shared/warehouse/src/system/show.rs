@@ -42,7 +42,7 @@ pub(crate) async fn show(context: &mut Context<'_>, statement: &ShowCatalog) -> 
     else {
         return Err(Error::internal("SHOW is not a query"));
     };
-    let rows = Source::new(context.transaction, context.session).relation(table)?;
+    let rows = Source::new(context.transaction, context.session, &context.warehouse.backends).relation(table)?;
     context.transaction.keep_snapshot();
     let mut relations = Relations::new();
     relations.insert(TableName::bare("shown".into()), Named::Table(rows));

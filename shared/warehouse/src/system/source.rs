@@ -17,18 +17,20 @@ use tokio::sync::OnceCell;
 use super::SystemTable;
 use super::details::Detail;
 use super::overview::Overview;
-use crate::Session;
+use crate::{Backends, Session};
 
 pub(crate) struct Source {
     /// A copy, whose reads are never checked.
     pub(super) transaction: Transaction,
     pub(super) session: Session,
+    backends: Arc<Backends>,
     overview: OnceCell<Overview>,
 }
 
 impl Source {
-    pub fn new(transaction: &Transaction, session: &Session) -> Arc<Self> {
-        Arc::new(Self { transaction: transaction.clone(), session: session.clone(), overview: OnceCell::new() })
+    pub fn new(transaction: &Transaction, session: &Session, backends: &Arc<Backends>) -> Arc<Self> {
+        let (transaction, session, backends) = (transaction.clone(), session.clone(), backends.clone());
+        Arc::new(Self { transaction, session, backends, overview: OnceCell::new() })
     }
 
     pub fn relation(self: &Arc<Self>, table: &'static SystemTable) -> Result<Relation> {
@@ -39,7 +41,8 @@ impl Source {
     }
 
     pub(super) async fn overview(&self, detail: Option<Detail>) -> Result<&Overview> {
-        let overview = self.overview.get_or_try_init(|| Overview::load(&self.transaction, &self.session)).await?;
+        let load = || Overview::load(&self.transaction, &self.session, self.backends.visits());
+        let overview = self.overview.get_or_try_init(load).await?;
         if let Some(detail) = detail {
             overview.load_detail(detail, &self.transaction).await?;
         }

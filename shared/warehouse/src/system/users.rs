@@ -1,11 +1,12 @@
-//! The system tables about users, and about this session. None shows a password or a key in any form.
+//! The system tables about users, and about sessions. None shows a password or a key in any form.
 
 use mayfly_catalog::User;
-use mayfly_dialect::array_text;
+use mayfly_dialect::{DATABASE, array_text};
 
 use super::overview::Overview;
 use super::table::{Row, SystemTable};
 use crate::Session;
+use crate::backends::Visit;
 
 pub(super) const TABLES: &[SystemTable] = &[
     SystemTable::view(
@@ -41,6 +42,14 @@ pub(super) const TABLES: &[SystemTable] = &[
         "user_name name, user_id int4, createdb bool, superuser bool, catalog_update bool = f, connection_limit name,
         syslog_access name, session_timeout int4, external_user_id name = NULL",
         limits,
+    ),
+    SystemTable::view(
+        "stv_sessions",
+        "starttime timestamp, process int4, user_name name, db_name name, timeout_sec int4",
+        |overview| {
+            let row = |it: &Visit| row![it.began, it.pid, &it.user_name, DATABASE, it.timeout_seconds.unwrap_or(0)];
+            overview.visits.iter().map(row).collect()
+        },
     ),
     SystemTable::view("pg_settings", "name name, setting text, unit name = NULL, source name, boot_val text", |overview| {
         let pairs = overview.session.settings().into_iter().zip(Session::default().settings());
