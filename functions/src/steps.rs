@@ -4,7 +4,6 @@ use lambda_runtime::{Diagnostic, Error, LambdaEvent, run, service_fn};
 use mayfly_warehouse::execution::{Input, RunId, Task};
 use serde::Deserialize;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use crate::sandbox::Sandbox;
 
@@ -47,8 +46,7 @@ struct Event {
 impl From<Event> for Input {
     fn from(event: Event) -> Self {
         // An execution's name alone can be used again, after a `destroy` for one.
-        let hash = Sha256::digest(format!("{} {}", event.execution, event.started));
-        let own_id = RunId::from_bytes(std::array::from_fn(|index| hash[index]));
+        let own_id = RunId::derived(&format!("{} {}", event.execution, event.started));
         Self { state: event.input, own_id, retries: event.retries }
     }
 }

@@ -127,25 +127,18 @@ pub(crate) async fn store_rows(store: &Store, folder: &str, mut batches: Sendabl
     let (attempt, mut pages) = (Uuid::new_v4().simple(), Vec::new());
     let new_page = || StreamWriter::try_new(Vec::new(), &schema).sql();
     let (mut page, mut rows, mut ended) = (new_page()?, 0, false);
-    while !ended || rows > 0 {
-        match waiting.next_completed_batch() {
-            Some(batch) => {
-                page.write(&batch).sql()?;
-                rows += batch.num_rows();
-            }
-            None => match batches.try_next().await.sql()? {
-                Some(batch) => waiting.push_batch(batch).sql()?,
-                None => {
-                    waiting.finish_buffered_batch().sql()?;
-                    if let Some(batch) = waiting.next_completed_batch() {
-                        page.write(&batch).sql()?;
-                        rows += batch.num_rows();
-                    }
-                    ended = true;
-                }
-            },
+    while !ended || waiting.has_completed_batch() {
+        if let Some(batch) = waiting.next_completed_batch() {
+            page.write(&batch).sql()?;
+            rows += batch.num_rows();
+        } else if let Some(batch) = batches.try_next().await.sql()? {
+            waiting.push_batch(batch).sql()?;
+        } else {
+            waiting.finish_buffered_batch().sql()?;
+            ended = true;
         }
-        if rows > 0 && (ended || page.get_ref().len() >= PAGE_BYTES) {
+        let is_last = ended && !waiting.has_completed_batch();
+        if rows > 0 && (is_last || page.get_ref().len() >= PAGE_BYTES) {
             let bytes = std::mem::replace(&mut page, new_page()?).into_inner().sql()?;
             let (key, span) = (format!("{folder}/{attempt}/{}", pages.len()), Span::of(0, &bytes));
             store.put_scratch(&key, bytes.into()).await?;

@@ -35,7 +35,8 @@ impl Warehouse {
         Ok(self.look().await?.users().await?.iter().find_map(with_key))
     }
 
-    /// If no superuser has a password, or has had it disabled, gives `admin` a random password. Returns that name and the password.
+    /// If no superuser has a password, or has had it disabled, gives `admin` a random password. Returns that name
+    /// and the password.
     pub async fn first_password(&self) -> Result<Option<(String, String)>> {
         let mut transaction = Transaction::begin(self.catalog.snapshot().await?, Uuid::now_v7().simple().to_string());
         let is_settled = |user: &Arc<User>| user.superuser && (user.password.is_some() || user.password_disabled);

@@ -5,7 +5,6 @@ use chrono::{DateTime, TimeDelta, Utc};
 use mayfly_warehouse::execution::RunId;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::fault::Result;
 use super::{Call, Target, page_size};
@@ -35,8 +34,7 @@ pub(super) struct Listing {
 impl Call<'_> {
     /// An id that follows from the caller and `purpose`.
     pub(super) fn id_of(&self, purpose: &str) -> RunId {
-        let hash = Sha256::digest(format!("{} {purpose}", self.caller.id));
-        RunId::from_bytes(std::array::from_fn(|index| hash[index]))
+        RunId::derived(&format!("{} {purpose}", self.caller.id))
     }
 
     pub(super) async fn list_under(&self, kind: Kind, id: RunId, time: DateTime<Utc>) -> Result<()> {

@@ -4,8 +4,8 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use mayfly_catalog::{Error, Result, SqlType};
 
+use super::create_table::column_type;
 use super::tokens::stored_since;
-use super::type_names::column_type;
 use super::words::Words;
 use super::{Statement, statement};
 use crate::IntoSql;
@@ -29,7 +29,7 @@ pub enum Prepared {
 pub(super) fn parse(parser: &mut Parser) -> Result<Option<Prepared>> {
     Ok(Some(if parser.eat("PREPARE") {
         let name = parser.name()?;
-        let types = if_bracketed(parser, |parser| column_type(&parser.parse_data_type().sql()?))?;
+        let types = if_bracketed(parser, column_type)?;
         parser.require("AS")?;
         parser.refuse("PREPARE of ", &["PREPARE", "EXPLAIN", "DECLARE"])?;
         let start = parser.index();

@@ -4,6 +4,7 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 use mayfly_catalog::{Error, Result, SqlState, Store};
+use ring::digest::{SHA256, digest};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -24,8 +25,10 @@ impl RunId {
         Self(Uuid::new_v4())
     }
 
-    pub fn from_bytes(bytes: [u8; 16]) -> Self {
-        Self(Uuid::from_bytes(bytes))
+    /// The same for the same text.
+    pub fn derived(text: &str) -> Self {
+        let hash = digest(&SHA256, text.as_bytes());
+        Self(Uuid::from_bytes(std::array::from_fn(|index| hash.as_ref()[index])))
     }
 
     /// The id of the one run that may continue this run's transaction or temporary tables.

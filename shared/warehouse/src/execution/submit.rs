@@ -106,7 +106,7 @@ impl Executor {
             return self.answer(&run, Some(outcome), PageId::default()).await;
         }
         run.script().await?;
-        run.stop(cancelled()).await?;
+        self.stop(id).await?;
         Ok(Answer::running(id))
     }
 
