@@ -8,12 +8,10 @@ import json
 import os
 import shutil
 import sys
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
-from rig import HERE, generate, literal, make, mayfly_command, output, parse, read_through
+from rig import HERE, Command, Run, generate, literal, make, mayfly_command, measure, output, parse, read_through
 
 MEMORY_TARGET_MB = 2000
 MERGE_TARGET_S = 120
@@ -25,18 +23,11 @@ LINEITEM_TOTALS = """SELECT count(*), sum(l_orderkey), sum(l_extendedprice), sum
 HISTORY_TOTALS = "SELECT count(*), sum(events), sum(amount), sum(user_id * events), max(last_seen) FROM history"
 
 
-@dataclass
-class Run:
-    seconds: float
-    peak_mb: float
-    output: str
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=[*FORMATS, "events"])
-    arguments = parse(parser)
-    folder = arguments.data.resolve() / f"sf{arguments.scale:g}"
+    arguments = parse(parser, keeps_warehouse=False)
+    folder = arguments.data / f"sf{arguments.scale:g}"
     print(f"Scale {arguments.scale:g}, {os.cpu_count()} cores")
     met = []
     for kind in [arguments.only] if arguments.only else [*FORMATS, "events"]:
@@ -44,34 +35,36 @@ def main() -> None:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
         if kind == "events":
-            met.append(merge_events(arguments.mayfly, folder, scratch, arguments.scale))
+            met.append(merge_events(arguments, folder, scratch))
         else:
-            met.append(load_lineitem(arguments.mayfly, folder, scratch, arguments.scale, kind))
+            met.append(load_lineitem(arguments, folder, scratch, kind))
         shutil.rmtree(scratch)
     print(f"The targets are {'met' if all(met) else 'NOT met'}.")
     sys.exit(0 if all(met) else 1)
 
 
-def load_lineitem(mayfly: Path, folder: Path, scratch: Path, scale: float, kind: str) -> bool:
+def load_lineitem(arguments: argparse.Namespace, folder: Path, scratch: Path, kind: str) -> bool:
+    mayfly, scale = arguments.mayfly, arguments.scale
     make(folder / kind, lambda place: generate(place, kind, scale))
     read_through(folder / kind)
     copy = (HERE / "lineitem.sql").read_text() + f"COPY lineitem FROM {literal(f'{folder}/{kind}/lineitem.{kind}')} "
     warehouse, database = scratch / "warehouse", scratch / "data.db"
-    ours = measure(mayfly_command(mayfly, warehouse, copy + FORMATS[kind][0]))
-    theirs = measure([sys.executable, "-c", DUCKDB, database, copy + FORMATS[kind][1]])
+    ours = measure_synced(mayfly_command(mayfly, warehouse, copy + FORMATS[kind][0]), arguments.timeout)
+    theirs = measure_synced([sys.executable, "-c", DUCKDB, database, copy + FORMATS[kind][1]], arguments.timeout)
     with duckdb.connect(database) as connection:
         check(mayfly, warehouse, connection, LINEITEM_TOTALS)
     print(f"lineitem from {kind}: Mayfly {describe(ours)}; DuckDB {describe(theirs)}")
     return ours.seconds <= theirs.seconds and ours.peak_mb <= MEMORY_TARGET_MB
 
 
-def merge_events(mayfly: Path, folder: Path, scratch: Path, scale: float) -> bool:
+def merge_events(arguments: argparse.Namespace, folder: Path, scratch: Path) -> bool:
+    mayfly, scale = arguments.mayfly, arguments.scale
     data, warehouse, users = folder / "events", scratch / "warehouse", round(scale * 100_000)
     make(data, lambda place: generate_events(place, users))
     create, merge = (HERE / "events.sql").read_text().replace("'events/", literal(f"{data}/")[:-1]).split("BEGIN;")
     output(mayfly_command(mayfly, warehouse, create))
     read_through(data)
-    ours = measure(mayfly_command(mayfly, warehouse, f"BEGIN;{merge}"))
+    ours = measure_synced(mayfly_command(mayfly, warehouse, f"BEGIN;{merge}"), arguments.timeout)
     with duckdb.connect() as connection:
         connection.read_parquet(str(data / "history.parquet")).create_view("old")
         connection.read_json(str(data / "events.json")).create_view("new")
@@ -106,14 +99,10 @@ def generate_events(folder: Path, users: int) -> None:
     )
 
 
-def measure(command: list[str | Path]) -> Run:
+def measure_synced(command: Command, timeout: float) -> Run:
+    """So that no load waits for the writes of the one before."""
     os.sync()
-    started = time.perf_counter()
-    # A child's peak starts at its parent's size, so a small process stands between.
-    script = "import resource as r, subprocess, sys; subprocess.check_call(sys.argv[1:]); "
-    script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    printed, _, peak_kb = output([sys.executable, "-c", script, *command]).rstrip().rpartition("\n")
-    return Run(time.perf_counter() - started, int(peak_kb) * 1024 / 1e6, printed)
+    return measure(command, timeout)
 
 
 def check(mayfly: Path, warehouse: Path, connection: duckdb.DuckDBPyConnection, query: str) -> None:

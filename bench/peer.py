@@ -1,37 +1,38 @@
-"""Runs one query several times in one of the peers, and prints each run as a line of JSON.
+"""Runs one query several times in one of the peers, and prints each run's milliseconds on a line.
 
-Usage: peer.py ENGINE FILE RUNS SQL. Starting the engine and registering the table are not timed.
+Usage: peer.py ENGINE FOLDER RUNS SQL. Starting the engine and registering the tables are not timed.
 """
 
-import json
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
 
-Run = Callable[[str], Any]
+Runner = Callable[[str], object]
 
 
-def datafusion_on_parquet(path: str) -> Run:
+def datafusion_on_parquet(folder: Path) -> Runner:
     import datafusion
 
     context = datafusion.SessionContext()
-    context.register_parquet("lineitem", path)
+    for path in folder.glob("parquet/*.parquet"):
+        context.register_parquet(path.stem, str(path))
     return lambda sql: context.sql(sql).to_arrow_table()
 
 
-def duckdb_on_parquet(path: str) -> Run:
+def duckdb_on_parquet(folder: Path) -> Runner:
     import duckdb
 
     connection = duckdb.connect()
-    connection.read_parquet(path).create_view("lineitem")
+    for path in folder.glob("parquet/*.parquet"):
+        connection.read_parquet(str(path)).create_view(path.stem)
     return lambda sql: connection.sql(sql).to_arrow_table()
 
 
-def duckdb_on_its_storage(path: str) -> Run:
+def duckdb_on_its_storage(folder: Path) -> Runner:
     import duckdb
 
-    connection = duckdb.connect(path, read_only=True)
+    connection = duckdb.connect(folder / "duckdb/data.db", read_only=True)
     return lambda sql: connection.sql(sql).to_arrow_table()
 
 
@@ -42,15 +43,12 @@ def main() -> None:
     # Imported here so that no timed run pays for it.
     import pyarrow  # noqa: F401
 
-    engine, path, runs, sql = sys.argv[1:]
-    run = ENGINES[engine](path)
+    engine, folder, runs, sql = sys.argv[1:]
+    run = ENGINES[engine](Path(folder))
     for _ in range(int(runs)):
         start = time.perf_counter()
-        table = run(sql)
-        elapsed_ms = 1000 * (time.perf_counter() - start)
-        rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
-        columns = [{"name": name} for name in table.column_names]
-        print(json.dumps({"columns": columns, "rows": rows, "stats": {"elapsed_ms": elapsed_ms}}, default=str))
+        run(sql)
+        print(1000 * (time.perf_counter() - start))
 
 
 if __name__ == "__main__":

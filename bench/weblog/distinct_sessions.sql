@@ -1,0 +1,1 @@
+SELECT count(DISTINCT session_id) AS sessions FROM hits
