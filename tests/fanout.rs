@@ -1,6 +1,6 @@
 //! A statement's outcome does not depend on how it is cut into tasks, nor on how often its steps run.
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use mayfly_catalog::{Result, SqlState};
 use mayfly_warehouse::{Request, Session, Step, Summary, Warehouse};
 
@@ -153,8 +153,8 @@ async fn finish(warehouse: &Warehouse, mut step: Step) -> Result<Summary> {
             Step::Done(summary) => return Ok(summary),
             Step::Wave { job, tasks } => (job, tasks),
         };
-        let early = try_join_all(tasks.iter().map(|task| warehouse.work(task))).await?;
-        let late = try_join_all(tasks.iter().map(|task| warehouse.work(task))).await?;
+        let early = join_all(tasks.iter().map(|each| warehouse.work(&each.task))).await;
+        let late = join_all(tasks.iter().map(|each| warehouse.work(&each.task))).await;
         step = warehouse.merge(&mut Session::default(), &job, &early, &mut Collected::default()).await?;
         warehouse.merge(&mut Session::default(), &job, &late, &mut Collected::default()).await?;
     }

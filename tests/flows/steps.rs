@@ -37,7 +37,7 @@ fn step(flow: &Flow, sql: &str, wave: Option<&Step>) -> Result<Step> {
     block_on(async move {
         let (session, sink) = (&mut Session::default(), &mut Collected::default());
         let Some(Step::Wave { job, tasks }) = wave else { return warehouse.plan(session, &request, sink).await };
-        let outputs = futures::future::try_join_all(tasks.iter().map(|task| warehouse.work(task))).await?;
+        let outputs = futures::future::join_all(tasks.iter().map(|each| warehouse.work(&each.task))).await;
         warehouse.merge(session, &job, &outputs, sink).await
     })
 }

@@ -2,7 +2,7 @@
 
 use futures::future::try_join;
 use mayfly_catalog::Result;
-use mayfly_warehouse::{Request, Session, Step, Warehouse};
+use mayfly_warehouse::{Assignment, Request, Session, Step, Warehouse};
 
 use super::{ALL_NUMBERS, files, run, totals, with_numbers, with_paths};
 use crate::harness::{Collected, Db, block_on};
@@ -20,8 +20,9 @@ async fn attempt(warehouse: Warehouse, session: Session, request: Request) -> Re
             Step::Wave { job, tasks } => (job, tasks),
         };
         let mut outputs = (Vec::new(), Vec::new());
-        for task in &tasks {
-            outputs.extend([try_join(warehouse.work(task), warehouse.work(task)).await?]);
+        for Assignment { task, .. } in &tasks {
+            let (first, second) = try_join(warehouse.work(task), warehouse.work(task)).await?;
+            outputs.extend([(Ok(first), Ok(second))]);
         }
         let merge =
             async |outputs| warehouse.merge(&mut session.clone(), &job, outputs, &mut Collected::default()).await;

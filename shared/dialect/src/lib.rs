@@ -73,7 +73,7 @@ pub use grammar::view::{CreateView, parse_view, replace_tables};
 pub use grammar::{
     Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, parse_as, split_script,
 };
-pub use limits::{MAX_TABLE_COLUMNS, MAX_TABLE_KEYS, MAX_VIEW_DEPTH};
+pub use limits::{MAX_TABLE_COLUMNS, MAX_TABLE_KEYS, MAX_TASKS_PER_STAGE, MAX_VIEW_DEPTH};
 pub use lookups::{Directory, Lookup, name_key};
 pub use names::{DATABASE, MAX_NAME_BYTES, NameCase, TableName, check_database};
 pub use operators::SharedExec;

@@ -28,6 +28,8 @@ pub const MAX_COMMENT_BYTES: usize = 65_535;
 pub const MAX_TABLE_KEYS: usize = 1600;
 pub const MAX_TABLE_COLUMNS: usize = 1600;
 pub const MAX_RESULT_COLUMNS: usize = 1664;
+/// The greatest `fanout`, and as many functions as Lambda runs at once by default.
+pub const MAX_TASKS_PER_STAGE: usize = 1000;
 pub const MAX_SORT_KEY_COLUMNS: usize = 400;
 pub const MAX_INTERLEAVED_COLUMNS: usize = 8;
 pub const MAX_GROUPING_SETS: usize = 4096;

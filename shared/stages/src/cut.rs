@@ -21,10 +21,7 @@ use crate::joins::shares_build_side;
 use crate::partitions::{count, is_divisible};
 use crate::{Nodes, Plan};
 
-/// A shuffle makes this number squared of ranges to read.
-pub const MAX_TASKS_PER_STAGE: usize = 256;
-/// A wave's tickets must fit in one state of the state machine.
-const MAX_TASKS_PER_WAVE: usize = 512;
+const MAX_TASKS_PER_WAVE: usize = 4000;
 /// Up to this size every task scans a build side for itself, which saves a wave.
 const INLINE_BUILD_BYTES: u64 = 8 << 20;
 

@@ -23,10 +23,11 @@ mod task;
 mod ticket;
 
 pub use codec::Nodes;
-pub use cut::{Cut, MAX_TASKS_PER_STAGE, cut};
+pub use cut::{Cut, cut};
 pub use job::Job;
 pub use joins::RepartitionUnsharedJoins;
-pub use task::{Receipt, Task};
+pub use mayfly_dialect::MAX_TASKS_PER_STAGE;
+pub use task::{Assignment, Receipt, Task};
 pub use ticket::Ticket;
 
 type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;

@@ -32,6 +32,17 @@ pub struct Task {
     pub(crate) folder: String,
 }
 
+/// A task, with what helps to schedule it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub task: Ticket,
+    pub stage: u32,
+    /// About how much it reads.
+    pub bytes: u64,
+    /// The same for tasks that begin with the same rows of a table, so a worker that ran one may have them cached.
+    pub affinity: Option<u64>,
+}
+
 /// What one attempt at a task wrote.
 #[derive(Serialize, Deserialize)]
 pub struct Receipt<N> {

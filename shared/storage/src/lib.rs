@@ -5,6 +5,7 @@ mod change;
 mod choose;
 mod compaction;
 mod data_file;
+mod deal;
 mod decode;
 mod deletes;
 mod edits;

@@ -44,7 +44,7 @@ pub struct ScanCounts {
 
 #[derive(Clone, Debug)]
 pub struct ScanExec {
-    scan: Arc<Scan>,
+    pub(crate) scan: Arc<Scan>,
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
 }

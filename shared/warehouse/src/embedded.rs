@@ -6,7 +6,7 @@ use std::time::Instant;
 use datafusion::common::runtime::SpawnedTask;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use mayfly_catalog::{Error, Progress, Result};
-use mayfly_stages::Ticket;
+use mayfly_stages::Assignment;
 use uuid::Uuid;
 
 use crate::bill::{Function, Usage};
@@ -95,7 +95,7 @@ impl Warehouse {
         mut step: Step,
         sink: &mut dyn RowSink,
     ) -> Result<Summary> {
-        let start = |task: Ticket| {
+        let start = |Assignment { task, .. }| {
             let warehouse = self.clone();
             SpawnedTask::spawn(async move { warehouse.work(&task).await })
                 .map(|ended| ended.map_err(Error::internal)?)
@@ -105,7 +105,7 @@ impl Warehouse {
                 Step::Done(summary) => return Ok(summary),
                 Step::Wave { job, tasks } => {
                     let outputs: Vec<_> =
-                        stream::iter(tasks).map(start).buffered(self.machine.cores).try_collect().await?;
+                        stream::iter(tasks).map(start).buffered(self.machine.cores).map_ok(Ok).try_collect().await?;
                     step = self.merge(session, &job, &outputs, sink).await?;
                 }
             }

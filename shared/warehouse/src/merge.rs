@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use mayfly_catalog::Result;
 use mayfly_sources::Report;
-use mayfly_stages::{Job, Receipt, Ticket};
+use mayfly_stages::{Assignment, Job, Receipt, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::{Attempts, Pending, Reached};
@@ -41,7 +41,7 @@ impl Warehouse {
         &self,
         session: &mut Session,
         job: &Ticket,
-        outputs: &[Ticket],
+        outputs: &[Result<Ticket>],
         sink: &mut dyn RowSink,
     ) -> Result<Step> {
         session.fail();
@@ -51,6 +51,7 @@ impl Warehouse {
                 return routine.run(self, inner.map(|job| (job, outputs)), session, sink).await;
             }
         };
+        let outputs = outputs.iter().cloned().collect::<Result<Vec<_>>>()?;
         let reads: Vec<_> = outputs.iter().map(|output| self.receipt(output, attempts.session.is_inner)).collect();
         let receipts: Vec<Receipt<(Stats, Report)>> =
             stream::iter(reads).buffered(RECEIPTS_AT_ONCE).try_collect().await?;
@@ -80,6 +81,7 @@ impl Staged {
             let tasks: Vec<_> = tasks.iter().map(|task| (task, outcomes)).collect();
             let stored = Stored::<_, ()>::Statement((&*attempts, &self));
             let (job, tasks) = Ticket::write(warehouse.store(), &folder, &stored, &tasks).await?;
+            let tasks = tasks.into_iter().map(|task| Assignment { task, stage: 0, bytes: 0, affinity: None }).collect();
             return Ok(Reached::Wave(Step::Wave { job, tasks }));
         }
         let root = self.job.root(&OwnNodes, &context)?;

@@ -2,7 +2,7 @@
 
 use mayfly_catalog::Result;
 use mayfly_dialect::Statement;
-use mayfly_stages::Ticket;
+use mayfly_stages::{Assignment, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::Attempts;
@@ -27,7 +27,7 @@ pub enum Step {
     /// Give each task to `work`, then the job and their outputs to `merge`.
     Wave {
         job: Ticket,
-        tasks: Vec<Ticket>,
+        tasks: Vec<Assignment>,
     },
 }
 

@@ -24,7 +24,7 @@ use crate::jobs::JobRun;
 use crate::merge::{Stored, scratch_folder};
 use crate::pipelines::Execute;
 use crate::upkeep::Unread;
-use crate::{Request, RowSink, Rows, Session, Stats, Step, Summary, Ticket, Warehouse};
+use crate::{Assignment, Request, RowSink, Rows, Session, Stats, Step, Summary, Ticket, Warehouse};
 
 /// Nobody renews locks while workers run a wave. This many run at once, and each for less than the lease.
 const TASKS_AT_ONCE: usize = 40;
@@ -84,7 +84,7 @@ impl Routine {
     pub fn run<'a>(
         mut self: Box<Self>,
         warehouse: &'a Warehouse,
-        wave: Option<(Ticket, &'a [Ticket])>,
+        wave: Option<(Ticket, &'a [Result<Ticket>])>,
         after: &'a mut Session,
         sink: &'a mut dyn RowSink,
     ) -> BoxFuture<'a, Result<Step>> {
@@ -114,7 +114,7 @@ impl Routine {
         })
     }
 
-    async fn advance(&mut self, warehouse: &Warehouse, wave: Option<(Ticket, &[Ticket])>) -> Result<Reached> {
+    async fn advance(&mut self, warehouse: &Warehouse, wave: Option<(Ticket, &[Result<Ticket>])>) -> Result<Reached> {
         let started = Instant::now();
         let mut step = match wave {
             Some((job, outputs)) => Some(warehouse.merge(&mut self.scene.session, &job, outputs, &mut Unread).await),
@@ -211,6 +211,6 @@ pub(crate) fn is_passing(error: &Error) -> bool {
 
 enum Reached {
     /// With the inner statement's job, unless it is only a pause.
-    Wave(Option<Ticket>, Vec<Ticket>),
+    Wave(Option<Ticket>, Vec<Assignment>),
     End(Vec<Vec<Option<String>>>),
 }

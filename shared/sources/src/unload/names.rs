@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use mayfly_catalog::Result;
+use mayfly_dialect::MAX_TASKS_PER_STAGE;
 use mayfly_dialect::copy::{Compression, Format};
 use mayfly_dialect::unload::Existing;
 
@@ -10,8 +11,6 @@ use super::Unloading;
 use super::place::{Draft, OpenPlace};
 
 pub(crate) const MANIFEST: &str = "manifest";
-/// The greatest `fanout`. A slice without rows has no file, so below this there may be gaps.
-const MOST_TASKS: usize = 256;
 
 impl Unloading {
     pub(super) fn file_name(&self, slice: usize, part: usize) -> String {
@@ -63,7 +62,8 @@ impl Unloading {
         let mut own: BTreeSet<String> = folders.iter().flat_map(|folder| run(folder, 3)).collect();
         for (folder, file) in found.iter().map(|name| split(name)).filter(|(folder, _)| folders.contains(folder)) {
             let Some(slice) = file.strip_suffix(&extension).and_then(slice_begun_by) else { continue };
-            if slice < MOST_TASKS || own.contains(&format!("{folder}{:04}_part_00{extension}", slice - 1)) {
+            // A slice without rows has no file, so among the numbers of tasks there may be gaps.
+            if slice < MAX_TASKS_PER_STAGE || own.contains(&format!("{folder}{:04}_part_00{extension}", slice - 1)) {
                 own.extend(run(&format!("{folder}{slice:04}_part_"), 2));
             }
         }

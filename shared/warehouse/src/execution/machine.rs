@@ -15,8 +15,8 @@ use super::pages::PageWriter;
 use super::run::{Ending, Handover, Record, Run, RunId, Script, Wave};
 use super::saved::Saved;
 use super::watch::{Attempt, Watch};
-use crate::Ticket;
 use crate::bill::Usage;
+use crate::{Assignment, Ticket};
 
 /// Step Functions allows 256 KiB. The rest is for what the machine wraps around a state, a caught error included.
 const STATE_BYTES: usize = 216 << 10;
@@ -129,7 +129,7 @@ impl Executor {
             Reached::Deadline if self.remaining(&script).is_zero() => Err(self.run_too_long()),
             Reached::Deadline => Err(function_too_long()),
             Reached::Statement => check_limits(events, &[]).map(|()| None),
-            Reached::Wave(wave) => check_limits(events, &wave.tasks).map(|()| Some(wave)),
+            Reached::Wave(wave) => check_limits(events, &tickets(&wave.tasks)).map(|()| Some(wave)),
         };
         match going_on {
             Ok(wave) => Ok(self.next_state(&cursor, events, wave)),
@@ -165,7 +165,7 @@ impl Executor {
         let progress =
             Progress { position: cursor.position, started: cursor.started, usage: self.take_usage(), events };
         match wave {
-            Some(Wave { job, tasks }) => State::Wave { id, progress, job, tasks },
+            Some(Wave { job, tasks }) => State::Wave { id, progress, job, tasks: tickets(&tasks) },
             None => State::Plan { id, progress },
         }
     }
@@ -191,7 +191,7 @@ impl Executor {
     }
 
     async fn merge_reports(&mut self, cursor: &mut Cursor<'_>, reports: Reports, watch: Watch) -> Result<Reached> {
-        let outputs: Option<Vec<Ticket>> = reports.tasks.into_iter().map(|Report(output, ..)| output).collect();
+        let outputs: Option<Vec<_>> = reports.tasks.into_iter().map(|Report(output, ..)| output.map(Ok)).collect();
         let Some(outputs) = outputs else {
             let reason = cursor.run.stop_reason().await?.unwrap_or_else(|| Error::internal("a task has no output"));
             return self.conclude(cursor, Attempt::Failed(reason)).await;
@@ -267,6 +267,10 @@ enum Action {
 struct Reports {
     job: Ticket,
     tasks: Vec<Report>,
+}
+
+fn tickets(tasks: &[Assignment]) -> Vec<Ticket> {
+    tasks.iter().map(|each| each.task.clone()).collect()
 }
 
 /// Refuses to go on with `tasks` if Step Functions would end the execution for it, with no word to the user.

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::pages::Pages;
 use super::saved::Saved;
 use crate::bill::{Bill, Usage};
-use crate::{Summary, Ticket};
+use crate::{Assignment, Summary, Ticket};
 
 /// An error may quote a value of any length, and must fit in a state.
 const MESSAGE_BYTES: usize = 8 << 10;
@@ -100,7 +100,7 @@ pub(super) struct Handover {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Wave {
     pub job: Ticket,
-    pub tasks: Vec<Ticket>,
+    pub tasks: Vec<Assignment>,
 }
 
 /// How a statement ended.
