@@ -121,6 +121,10 @@ Resources:
             Status: Enabled
             Prefix: warehouse/work/
             ExpirationInDays: 1
+          - Id: expire-cache
+            Status: Enabled
+            Prefix: warehouse/cache/
+            ExpirationInDays: 1
 
   DataBucketPolicy:
     Type: AWS::S3::BucketPolicy
@@ -200,6 +204,7 @@ Resources:
           - Effect: Allow
             Action: s3:PutObject
             Resource:
+              - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/cache/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/head
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/history/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/iceberg/*
@@ -393,6 +398,7 @@ Resources:
               - Effect: Allow
                 Action: s3:DeleteObject
                 Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/cache/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/data/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/history/loads/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/iceberg/*

@@ -7,10 +7,10 @@ use crate::harness::Db;
 /// Runs `test` with two sessions on two accounts of 100 each, in a file each.
 fn with_two_sessions(test: impl Fn(&mut Db, &mut Db)) {
     for fanout in [1, 3] {
-        let mut a = Db::new();
+        let mut a = Db::new().caching();
         a.run("create table accounts (id int, balance int); create table audit (total bigint)");
         a.run("insert into accounts values (1, 100); insert into accounts values (2, 100)");
-        let mut b = a.other();
+        let mut b = a.other().caching();
         a.run(&format!("set fanout to {fanout}"));
         b.run(&format!("set fanout to {fanout}"));
         test(&mut a, &mut b);
@@ -177,7 +177,7 @@ fn ddl_against_ddl() {
         ("alter table accounts rename to t", "alter table audit rename to t"),
     ];
     for (first, second) in pairs.into_iter().flat_map(|(one, other)| [(one, other), (other, one)]) {
-        let mut a = Db::new();
+        let mut a = Db::new().caching();
         a.run("create table accounts (id int, balance int); create table audit (total bigint); create schema s");
         a.run(&format!("begin; {first}"));
         a.other().run(second);

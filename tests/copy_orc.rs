@@ -1,20 +1,15 @@
 //! COPY from ORC, as pyarrow writes it.
 
 use std::path::Path;
-use std::process::Command;
-use std::sync::LazyLock;
 
 use crate::command::{Run, Sandbox};
 use crate::copy::{load, refused};
-use crate::serve::tool;
+use crate::serve::python_with_arrow;
 
-/// Runs Python in `folder`. The first call installs pyarrow, unless the project's cache has it.
+/// Runs Python in `folder`.
 #[track_caller]
 pub fn with_pyarrow(folder: &Path, code: &str) {
-    static PYTHON: LazyLock<String> = LazyLock::new(|| {
-        tool(r#"python_environment iceberg tests/iceberg/requirements.txt; echo "$cache/iceberg/bin/python""#)
-    });
-    Run::from(Command::new(&*PYTHON).args(["-c", code]).current_dir(folder).output().unwrap()).succeeded();
+    Run::from(python_with_arrow().args(["-c", code]).current_dir(folder).output().unwrap()).succeeded();
 }
 
 /// A file of `columns`, which are Python for a list of arrays.

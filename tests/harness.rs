@@ -9,13 +9,21 @@ use mayfly_warehouse::{Options, Progress, RowSink, Rows, Session, Summary, Wareh
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
+const RESULT_CACHE: &str = "enable_result_cache_for_session";
+
+pub fn uncached() -> Session {
+    let mut session = Session::default();
+    session.set(RESULT_CACHE, "off").unwrap();
+    session
+}
+
 /// Runs `future` on a thread that has the stack which statements need.
 pub fn block_on<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> T {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| mayfly_warehouse::runtime().unwrap());
     RUNTIME.block_on(RUNTIME.spawn(future)).unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
 }
 
-/// One session.
+/// One session. Its result cache is off, so that a query which a test repeats does run again.
 pub struct Db {
     pub warehouse: Warehouse,
     pub session: Session,
@@ -52,6 +60,11 @@ impl Db {
     /// Another session, in another process.
     pub fn other(&self) -> Self {
         self.reopen(Options::default())
+    }
+
+    pub fn caching(mut self) -> Self {
+        self.session.set(RESULT_CACHE, "on").unwrap();
+        self
     }
 
     /// The number of the newest commit.
@@ -110,7 +123,7 @@ impl Db {
     fn open(folder: Arc<TempDir>, options: Options) -> Self {
         let location = folder.path().join("warehouse").display().to_string();
         let warehouse = block_on(async move { Warehouse::open(&location, options).await }).unwrap();
-        Self { warehouse, session: Session::default(), folder }
+        Self { warehouse, session: uncached(), folder }
     }
 }
 

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use mayfly_warehouse::{Options, Request, Session, Stats, Step, Warehouse};
 use rand::prelude::*;
 
-use crate::harness::{Answer, Collected, Db, block_on};
+use crate::harness::{Answer, Collected, Db, block_on, uncached};
 
 #[test]
 fn a_cold_look_up_among_a_thousand_inserts_reads_little_and_no_commit_reads_much() {
@@ -274,7 +274,7 @@ pub fn assert_looks_up_cheaply<const N: usize>(db: &Db, files: u64, rows: [u64; 
 
 /// The rows, the counts and the requests of a process that opens the warehouse for this one query.
 fn cold(db: &Db, sql: &str) -> (Vec<String>, Stats, u64) {
-    counted(open(db.warehouse.store().location().to_owned()), Session::default(), sql)
+    counted(open(db.warehouse.store().location().to_owned()), uncached(), sql)
 }
 
 pub fn open(location: String) -> Warehouse {

@@ -43,6 +43,7 @@ mod look_ups;
 mod parameters;
 mod queries;
 mod reference;
+mod result_cache;
 mod serve;
 mod settings;
 mod slt;

@@ -35,7 +35,7 @@ fn run_files(fanout: &str) {
     let mut failures = Vec::new();
     for file in files {
         let mut runner = Runner::new(|| {
-            let mut db = Db::new();
+            let mut db = Db::new().caching();
             db.run(&format!("set fanout to {fanout}"));
             std::future::ready(Ok(db))
         });

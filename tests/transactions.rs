@@ -5,7 +5,7 @@ use std::thread;
 use mayfly_catalog::{Result, SqlState, decode, encode};
 use mayfly_warehouse::{Request, Session, Step, TransactionStatus};
 
-use crate::harness::{Collected, Db, block_on};
+use crate::harness::{Collected, Db, block_on, uncached};
 
 #[test]
 fn single_statements_that_race_all_succeed() {
@@ -104,7 +104,7 @@ fn closing_a_session_rolls_back_and_deletes_its_temporary_files() {
     assert_eq!(files(&db), 2);
     let (warehouse, mut session) = (db.warehouse.clone(), db.session.clone());
     db.session = block_on(async move { warehouse.close(&mut session).await.map(|()| session) }).unwrap();
-    assert_eq!((files(&db), &db.session), (1, &Session::default()));
+    assert_eq!((files(&db), &db.session), (1, &uncached()));
     assert_eq!(other.lines("select v, (select count(*) from t) from scratch"), ["5|0"]);
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use mayfly_warehouse::Options;
 use mayfly_warehouse::execution::Settings;
+use mayfly_warehouse::{Options, Warehouse};
 use serde_json::{Value, json};
 
 use super::client::slow_count;
@@ -215,4 +215,21 @@ async fn a_wave_that_another_build_planned_is_planned_again() {
     assert_ne!(state["job"], stored);
     rig.machine.finish(state).await;
     assert_eq!(rig.count().await, "24");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_result_that_merge_has_cached_starts_no_wave_in_another_function() {
+    let rig = Rig::start(Handover::Fails).await;
+    let sql = "set fanout to 2; select n % 2, count(*) from t group by 1 order by 1";
+    let first = Machine { tries: 2, ..rig.machine.clone() }.finish(json!({"sql": sql})).await;
+    assert!(first["output"]["stats"]["tasks"].as_u64() > Some(1), "{first}");
+    assert_eq!(first["output"]["bill"]["usage"]["result_cache_hits"], 0);
+
+    let warehouse = Warehouse::open(rig.machine.warehouse.store().location(), Options::default()).await.unwrap();
+    let second = Machine::on(warehouse, Handover::Fails).step(json!({"sql": sql})).await;
+    assert_eq!((&second["next"], &second["output"]["rows"]), (&json!("finish"), &json!([["0", "6"], ["1", "6"]])));
+    assert_eq!(second["output"]["bill"]["usage"]["result_cache_hits"], 1);
+
+    let over_http = rig.client.run(sql).await;
+    assert_eq!(over_http.statements[1]["stats"]["result_cache_hit"], true);
 }

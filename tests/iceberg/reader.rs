@@ -1,22 +1,16 @@
 //! Comparing a table with what the real pyiceberg reads of it.
 
-use std::process::{Command, Output};
-use std::sync::LazyLock;
+use std::process::Output;
 
 use tempfile::TempDir;
 
 use crate::harness::Db;
+use crate::serve::python_with_arrow;
 
-/// Runs read.py. The first call installs pyiceberg, unless the project's cache has it.
+/// Runs read.py.
 pub fn read(location: &str, folder: &TempDir, filters: &[&str]) -> Output {
     const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-    static PYTHON: LazyLock<String> = LazyLock::new(|| {
-        let script = r#". infra/tools.sh
-            python_environment iceberg tests/iceberg/requirements.txt
-            printf %s "$cache/iceberg/bin/python""#;
-        succeeded(Command::new("bash").args(["-euc", script]).current_dir(ROOT).output().unwrap())
-    });
-    let mut command = Command::new(&*PYTHON);
+    let mut command = python_with_arrow();
     command.arg(format!("{ROOT}/tests/iceberg/read.py")).arg(location).arg(folder.path()).args(filters);
     command.env("AWS_EC2_METADATA_DISABLED", "true").output().unwrap()
 }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod copy;
+mod crowd;
 mod endings;
 mod extended;
 mod login;
@@ -114,6 +115,14 @@ impl Drop for Server {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
+}
+
+/// The Python that has pyiceberg and pyarrow. The first call installs them, unless the project's cache has them.
+pub fn python_with_arrow() -> Command {
+    static PYTHON: LazyLock<String> = LazyLock::new(|| {
+        tool(r#"python_environment iceberg tests/iceberg/requirements.txt; echo "$cache/iceberg/bin/python""#)
+    });
+    Command::new(&*PYTHON)
 }
 
 /// What `script` prints, given the functions of infra/tools.sh.

@@ -54,7 +54,7 @@ impl Run {
     fn new(seed: u64) -> Self {
         let model = Model { columns: vec![("k".into(), None), ("v".into(), Some(7))], rows: Vec::new() };
         let (random, story) = (StdRng::seed_from_u64(seed), format!("-- seed {seed}\n"));
-        let mut run = Self { db: Db::new(), random, model, before: None, story, changed: 0, refused: 0 };
+        let mut run = Self { db: Db::new().caching(), random, model, before: None, story, changed: 0, refused: 0 };
         let key = ["", "sortkey (k)", "sortkey (v, k)"][seed as usize % 3];
         run.sql(&format!("create {} table t (k int, v int default 7) {key}", if seed % 4 == 3 { "temp" } else { "" }));
         run

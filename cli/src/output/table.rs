@@ -41,7 +41,8 @@ impl Layout for Table {
 
     fn print(&self, summary: &Summary, spooled: &mut dyn BufRead, out: &mut dyn Write) -> io::Result<()> {
         let Summary { tag, columns, stats, .. } = summary;
-        let bill = time_and_cost(stats.elapsed_ms, stats.cost_usd);
+        let source = if stats.result_cache_hit { ", from the result cache" } else { "" };
+        let bill = time_and_cost(stats.elapsed_ms, stats.cost_usd) + source;
         if columns.is_empty() {
             return writeln!(out, "{} ({bill})", harmless(tag));
         }

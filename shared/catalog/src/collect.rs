@@ -18,14 +18,16 @@ use crate::reach::Reach;
 use crate::store::STAGED_PREFIX;
 use crate::{Catalog, Changes, Result, Snapshot, Stamp, Transaction, ambient};
 
-const FOLDERS: [&str; 9] =
-    ["control/", "data/", "history/", "iceberg/", "log/", "meta/", "sequences/", "temp/", "work/"];
+const FOLDERS: [&str; 10] =
+    ["cache/", "control/", "data/", "history/", "iceberg/", "log/", "meta/", "sequences/", "temp/", "work/"];
 /// How long a transaction may stay open, unless history is kept for less, and how long results are kept.
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// A session's temporary files are deleted when it has written none for this long.
 const TEMPORARY_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How long the record of a load is kept.
 pub const HISTORY_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long a cached result is kept, unless history is kept for less.
+pub const RESULT_LIFE: Duration = DAY;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Collected {
@@ -46,7 +48,7 @@ impl Catalog {
         if listed.iter().any(|object| matches!(Kind::of(object), Kind::Stamped(Stamp(n)) if n == before.number())) {
             self.commit(&Changes::nothing(String::new(), before.number()).apart(), "MAINTAIN").await?;
         }
-        let newest = self.advance_horizon().await?;
+        let (newest, retention) = self.advance_horizon().await?;
         let (live, tables) = mark(&newest).await?;
 
         let is_old = |object: &ObjectMeta, age: Duration| object.last_modified + age < now;
@@ -62,6 +64,7 @@ impl Catalog {
                 Kind::Stamped(Stamp(number)) => number < newest.head().horizon.staging,
                 Kind::Pointer => true,
                 Kind::Record => is_old(&object, HISTORY_LIFE),
+                Kind::Result => is_old(&object, RESULT_LIFE.min(retention)),
                 Kind::Unfinished => is_old(&object, DAY),
                 Kind::Scratch(folder, life) => {
                     scratch.entry(folder).or_insert((life, Vec::new())).1.push(object);
@@ -94,7 +97,8 @@ impl Catalog {
         Ok(Collected { objects: doomed.len() as u64, bytes, oldest_commit: newest.oldest_kept() })
     }
 
-    async fn advance_horizon(&self) -> Result<Snapshot> {
+    /// Also returns how long history is kept.
+    async fn advance_horizon(&self) -> Result<(Snapshot, Duration)> {
         let snapshot = self.snapshot().await?;
         let retention = Transaction::begin(snapshot.clone(), String::new()).retention().await?;
         let now = ambient::now();
@@ -105,7 +109,7 @@ impl Catalog {
             head.horizon = Horizon { history: old.history.max(history), staging: old.staging.max(staging) };
             Ok(head.horizon != old)
         };
-        self.amend(advance).await
+        Ok((self.amend(advance).await?, retention))
     }
 }
 
@@ -143,6 +147,8 @@ enum Kind {
     Pointer,
     /// Of a past load.
     Record,
+    /// In the result cache.
+    Result,
     /// Left by a writer that was killed.
     Unfinished,
     /// In a folder that is deleted whole, when nothing has been written to it for a time.
@@ -163,6 +169,8 @@ impl Kind {
             ["history", "loads", name] if name.ends_with(".load") || name.ends_with(".findings") => {
                 return Self::Record;
             }
+            ["cache", "small" | "large", name] if name.ends_with(".result") => return Self::Result,
+            ["cache", "small" | "large", _] => Self::Foreign,
             ["history", _] | ["history", "loads", _] => Self::Foreign,
             ["data", id, _] if is_id(id) => Self::Foreign,
             ["control" | "log" | "sequences", _] | ["meta", "directory" | "ledger" | "manifest", _] => Self::Foreign,

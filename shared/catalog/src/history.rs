@@ -68,7 +68,8 @@ impl Transaction {
                 self.snapshot.with_state(named.state())
             }
         };
-        let mut past = Self::begin(snapshot, String::new());
+        let trace = self.trace.as_ref().map(|trace| trace.of_past(&point.to_string(), snapshot.number()));
+        let mut past = Self { trace, ..Self::begin(snapshot, String::new()) };
         if matches!(point, Point::Snapshot(_)) {
             // It is kept whatever the horizon, and this transaction now commits only if it still exists.
             past.changes.oldest = u64::MAX;

@@ -42,6 +42,7 @@ mod stamp;
 mod store;
 mod table;
 mod temporary;
+mod trace;
 mod transaction;
 mod type_ids;
 mod types;
@@ -53,7 +54,7 @@ pub use catalog::Catalog;
 pub use changes::Changes;
 pub use check::Inventory;
 pub use codec::{decode, encode, seal, unseal};
-pub use collect::{Collected, HISTORY_LIFE};
+pub use collect::{Collected, HISTORY_LIFE, RESULT_LIFE};
 pub use entry::Object;
 pub use error::{Error, Result, SqlState};
 pub use external::{ExternalSchema, ExternalTable, Partition, PartitionValues, Shape, Storage};
@@ -78,6 +79,7 @@ pub use table::{
     Column, Distribution, Identity, Key, KeyKind, SchemaId, SortKey, Synced, Table, TableDefinition, TableId,
 };
 pub use temporary::{TEMP_SCHEMA, Temporary};
+pub use trace::{Seen, Trace};
 pub use transaction::Transaction;
 pub use types::SqlType;
 pub use user::{ADMIN, ADMIN_ID, AccessKey, User, Verifier};

@@ -34,11 +34,13 @@ impl Listing {
 impl Transaction {
     /// It does not count as a read.
     pub async fn listing(&self) -> Result<Listing> {
+        self.leave_trace_partial();
         Ok(self.list(self.snapshot.entries().await?))
     }
 
     /// [`Listing::schemas`], without reading the rest.
     pub async fn schemas(&self) -> Result<BTreeMap<String, SchemaId>> {
+        self.leave_trace_partial();
         Ok(self.list(self.snapshot.neighbours(&EntryKey::Retention).await?).schemas)
     }
 

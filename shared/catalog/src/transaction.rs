@@ -24,24 +24,25 @@ use crate::entry::{EntryKey, Value};
 use crate::temporary::{TEMP_SCHEMA_ID, is_temporary};
 use crate::{
     Changes, DataFile, Error, FileSet, Function, Object, Publication, Result, SchemaId, Snapshot, Stamp, TEMP_SCHEMA,
-    Table, TableId, View, ambient,
+    Table, TableId, Trace, View, ambient,
 };
 
 #[derive(Clone)]
 pub struct Transaction {
     pub(crate) snapshot: Snapshot,
     pub(crate) changes: Changes,
+    pub(crate) trace: Option<Trace>,
 }
 
 impl Transaction {
     /// `id` is the statement's, and must not be among the snapshot's commits.
     pub fn begin(snapshot: Snapshot, id: String) -> Self {
-        Self { changes: Changes::nothing(id, snapshot.number()), snapshot }
+        Self { changes: Changes::nothing(id, snapshot.number()), snapshot, trace: None }
     }
 
     /// Goes on where `changes` left off, on the commit that they began on.
     pub async fn resume(newest: &Snapshot, changes: Changes) -> Result<Self> {
-        Ok(Self { snapshot: newest.at(changes.base).await?, changes })
+        Ok(Self { snapshot: newest.at(changes.base).await?, changes, trace: None })
     }
 
     pub fn changes(&mut self) -> &mut Changes {
@@ -154,6 +155,7 @@ impl Transaction {
             Value::Object(Object::Table(table)) => Some(table),
             _ => None,
         };
+        self.leave_trace_partial();
         let mut tables: Vec<_> =
             self.snapshot.entries().await?.into_values().filter_map(|it| table(it.value)).collect();
         tables.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
@@ -237,11 +239,14 @@ impl Transaction {
 
     /// The table's files before this transaction's own edits and additions. It does not count as a read.
     pub async fn file_set(&self, table: TableId) -> Result<FileSet> {
-        match self.changes.files_of(table).and_then(|changes| changes.replacement.clone()) {
-            Some(files) => Ok(files),
-            None if is_temporary(table) => Ok(FileSet::default()),
-            None => Ok(file_set(self.snapshot.get(&EntryKey::Files(table)).await?.map(|entry| entry.value))),
-        }
+        let (key, own) = (EntryKey::Files(table), self.changes.files_of(table));
+        let files = match own.and_then(|changes| changes.replacement.clone()) {
+            Some(files) => files,
+            None if is_temporary(table) => FileSet::default(),
+            None => file_set(self.snapshot.get(&key).await?.map(|entry| entry.value)),
+        };
+        self.note(&key, &(&files, own), own.is_some());
+        Ok(files)
     }
 
     pub async fn publication(&mut self, table: TableId) -> Result<Option<Arc<Publication>>> {
@@ -261,15 +266,19 @@ impl Transaction {
     }
 
     pub(crate) async fn marked_commit(&self, key: &EntryKey) -> Result<u64> {
-        Ok(self.snapshot.get(key).await?.map_or(0, |entry| entry.marked_commit()))
+        let commit = self.snapshot.get(key).await?.map_or(0, |entry| entry.marked_commit());
+        self.note(key, &commit, false);
+        Ok(commit)
     }
 
     /// A permanent entry's value. It does not count as a read.
     pub(crate) async fn peek(&self, key: &EntryKey) -> Result<Option<Value>> {
-        match self.changes.writes.get(key) {
-            Some(written) => Ok(written.clone()),
-            None => Ok(self.snapshot.get(key).await?.map(|entry| entry.value)),
-        }
+        let value = match self.changes.writes.get(key) {
+            Some(written) => written.clone(),
+            None => self.snapshot.get(key).await?.map(|entry| entry.value),
+        };
+        self.note(key, &value, self.changes.writes.contains_key(key));
+        Ok(value)
     }
 
     /// The ids under the `wanted` names of the directory's root. It does not count as a read.
@@ -300,15 +309,21 @@ impl Transaction {
 
     async fn read(&mut self, key: EntryKey, reads: fn(&mut Changes) -> &mut Reads) -> Result<Option<Value>> {
         if key.is_temporary() {
-            return Ok(self.changes.temporary.entries.get(&key).cloned());
+            let value = self.changes.temporary.entries.get(&key).cloned();
+            self.note(&key, &value, value.is_some());
+            return Ok(value);
         }
         let entry = self.snapshot.get(&key).await?;
         let written = self.changes.writes.get(&key).cloned();
-        reads(&mut self.changes).insert(key, entry.as_ref().map(|entry| entry.version));
-        Ok(written.unwrap_or(entry.map(|entry| entry.value)))
+        let (version, is_own) = (entry.as_ref().map(|entry| entry.version), written.is_some());
+        let value = written.unwrap_or(entry.map(|entry| entry.value));
+        self.note(&key, &value, is_own);
+        reads(&mut self.changes).insert(key, version);
+        Ok(value)
     }
 
     pub(crate) fn with_own_keys(&self, committed: impl Iterator<Item = EntryKey>) -> BTreeSet<EntryKey> {
+        self.leave_trace_partial();
         committed.chain(self.changes.writes.keys().chain(self.changes.temporary.entries.keys()).cloned()).collect()
     }
 

@@ -67,6 +67,7 @@ pub(crate) struct Roster {
 impl Transaction {
     /// In the order of their names. It does not count as a read.
     pub async fn users(&self) -> Result<Vec<Arc<User>>> {
+        self.leave_trace_partial();
         let committed = self.snapshot.neighbours(&EntryKey::Roster).await?.into_iter();
         let mut values: BTreeMap<_, _> = committed.map(|(key, entry)| (key, Some(entry.value))).collect();
         let own = self.changes.writes.iter().filter(|(key, _)| matches!(key, EntryKey::User(_)));

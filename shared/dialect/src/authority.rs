@@ -4,8 +4,9 @@
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
 use mayfly_catalog::{Authority, Credentials, Error, Keys, Result, SqlState};
+
+use crate::copy::string;
 
 /// Redshift's limit on a chain.
 const MAX_ROLES: usize = 10;
@@ -69,15 +70,6 @@ fn keys(credentials: &mut Credentials) -> Result<&mut Keys> {
         *credentials = Credentials::Keys(Keys::default());
     }
     if let Credentials::Keys(keys) = credentials { Ok(keys) } else { Err(two_kinds()) }
-}
-
-fn string(parser: &mut Parser, option: &str) -> Result<String> {
-    let _ = parser.parse_keyword(Keyword::AS);
-    match parser.next_token().token {
-        Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => Ok(text),
-        Token::DollarQuotedString(text) => Ok(text.value),
-        _ => Err(Error::new(SqlState::SYNTAX_ERROR, format!("{option} needs a string in single quotes"))),
-    }
 }
 
 fn two_kinds() -> Error {

@@ -81,6 +81,7 @@ pub use parameters::{
     Parameter, Unbound, with_named_parameters, with_named_values, with_parameters, with_unloaded_query,
 };
 pub use quoting::{in_quotes, quote_name, quote_text};
+pub use rules::fleeting::with_fleeting;
 pub use session::{configure, session_builder};
 pub use types::{ResultColumn, arrow_type, size_of_rows, table_schema};
 pub use values::calendar;

@@ -42,5 +42,6 @@ pub use prune::Condition;
 pub use rewrite::Rewrite;
 pub use scan::{ScanCounts, ScanExec};
 pub use sketch::{Gathering, SketchCache, sketches_are_scattered, verify_sketches};
+pub use string_views::unshared;
 pub use verify::{verify_data_file, verify_exported};
 pub use write::{WriteExec, new_run, written_files};

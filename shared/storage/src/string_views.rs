@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
 /// The same values, holding no more memory than they need.
-pub(crate) fn unshared(array: ArrayRef) -> ArrayRef {
+pub fn unshared(array: ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::Utf8View => Arc::new(array.as_string_view().gc()),
         DataType::BinaryView => Arc::new(array.as_binary_view().gc()),

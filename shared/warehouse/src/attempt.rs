@@ -196,7 +196,7 @@ impl Attempts {
         let (action, mut pending) = self.prepare(warehouse, statement, &engine, &newest).await?;
         let summary =
             |tag: &str, columns| Summary { tag: tag.into(), columns, stats: Stats::one_task(), notices: Vec::new() };
-        let pipeline = match action {
+        let mut pipeline = match action {
             Action::Commit(tag) => return Ok(Reached::End(pending, summary(tag, Vec::new()))),
             Action::CommitAll(tag) => {
                 return Ok(Reached::End(Pending { ending: Ending::Block, ..pending }, summary(tag, Vec::new())));
@@ -218,12 +218,12 @@ impl Attempts {
                 pipeline
             }
         };
-        if !matches!(pipeline.destination, Destination::Client(_) | Destination::Cursor(_))
+        if !matches!(pipeline.destination, Destination::Client(..) | Destination::Cursor(..))
             && !matches!(statement, Statement::Unload(_))
         {
             self.session.check_writable()?;
         }
-        match pipeline.place(warehouse, &self.session, &engine).await? {
+        match pipeline.place_or_recall(warehouse, &self.session, &engine).await? {
             (Placement::Here(plan, _), stats) => {
                 let ledger = engine.open_ledger();
                 let running = pipeline.run_here(warehouse, &self.session, &engine, plan, &mut pending.changes, sink);

@@ -81,6 +81,9 @@ pub struct Usage {
     /// PUT and LIST requests, which cost the same.
     pub s3_puts: u64,
     pub gateway_requests: u64,
+    /// Statements that the result cache answered. They have no price.
+    #[serde(default)]
+    pub result_cache_hits: u64,
 }
 
 impl Usage {
@@ -114,6 +117,7 @@ impl AddAssign for Usage {
         self.s3_gets += other.s3_gets;
         self.s3_puts += other.s3_puts;
         self.gateway_requests += other.gateway_requests;
+        self.result_cache_hits += other.result_cache_hits;
     }
 }
 

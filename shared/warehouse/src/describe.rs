@@ -54,7 +54,7 @@ impl Warehouse {
             match Box::pin(statements::prepare(&statement, &mut context)).await? {
                 Action::Rows { columns: own, .. }
                 | Action::Fetch { columns: own, .. }
-                | Action::Run(Pipeline { destination: Destination::Client(own), .. }) => columns = own,
+                | Action::Run(Pipeline { destination: Destination::Client(own, _), .. }) => columns = own,
                 _ => {}
             }
         }

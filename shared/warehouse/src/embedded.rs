@@ -104,8 +104,10 @@ impl Warehouse {
             match step {
                 Step::Done(summary) => return Ok(summary),
                 Step::Wave { job, tasks } => {
+                    let turn = self.machine.queue.enter(u64::MAX).await;
                     let outputs: Vec<_> =
                         stream::iter(tasks).map(start).buffered(self.machine.cores).map_ok(Ok).try_collect().await?;
+                    drop(turn);
                     step = self.merge(session, &job, &outputs, sink).await?;
                 }
             }

@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::prelude::SessionConfig;
-use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_catalog::{Error, Result, SqlState, Store};
 use mayfly_dialect::{Environment, IntoSql, Style};
 use mayfly_sources::Ledger;
 use mayfly_stages::RepartitionUnsharedJoins;
@@ -22,9 +22,13 @@ use mayfly_storage::{FuseScans, FusedScans, ScanCounts, SketchCache};
 use crate::filters_first::PushProjectionsToFilters;
 use crate::memory::{self, Pool};
 use crate::passthrough::{DistrustProperties, MeterInputs};
+use crate::queue::Queue;
+use crate::result_cache::ResultCache;
 use crate::{Options, Session, Stats, Warehouse};
 
 const LEAST_MEMORY_BYTES: u64 = 16 << 20;
+/// So many large statements at once keep a few cores busy, though parts of each use only one.
+const LEAST_PLACES: usize = 4;
 const CURSOR_PAGES: usize = 8;
 const SKETCH_CACHE_BYTES: u64 = 64 << 20;
 /// Unbounded, the first sort to merge its spills would take all the memory, and starve the others.
@@ -40,11 +44,13 @@ pub(crate) struct Machine {
     sketches: Arc<SketchCache>,
     /// By their keys, so that many small fetches read a page once.
     pub cursor_pages: quick_cache::sync::Cache<String, RecordBatch>,
+    pub results: ResultCache,
+    pub queue: Queue,
     runtime: Arc<RuntimeEnv>,
 }
 
 impl Machine {
-    pub fn new(options: &Options) -> Result<Self> {
+    pub fn new(options: &Options, store: &Store) -> Result<Self> {
         let installed_bytes = memory::installed_bytes();
         let memory_bytes = options.memory_bytes.unwrap_or(installed_bytes);
         if memory_bytes < LEAST_MEMORY_BYTES {
@@ -58,13 +64,18 @@ impl Machine {
             .build_arc()
             .sql()?;
         let fused_scans = Arc::new(FusedScans::new(options.instruction_set, memory_bytes / 4));
+        let cores = crate::threads::cores();
+        // A statement on a bucket waits for much of its time.
+        let places = (LEAST_PLACES + cores / 4) * if store.is_local() { 1 } else { 2 };
         Ok(Self {
-            cores: crate::threads::cores(),
+            cores,
             memory_bytes,
             installed_bytes,
             fused_scans,
             cursor_pages: quick_cache::sync::Cache::new(CURSOR_PAGES),
             sketches: Arc::new(SketchCache::new((memory_bytes / 64).min(SKETCH_CACHE_BYTES))),
+            results: ResultCache::new(memory_bytes)?,
+            queue: Queue::new(places, runtime.memory_pool.clone(), memory_bytes / 2),
             runtime,
         })
     }

@@ -44,6 +44,11 @@ pub(crate) fn files_of(node: &Plan) -> (u64, u64) {
     scan_of(node).map(ScanExec::files).or_else(|| node.downcast_ref().map(ExternalExec::files)).unwrap_or_default()
 }
 
+/// What all of a plan's scans read, after pruning.
+pub(crate) fn input_bytes(plan: &Plan) -> u64 {
+    OwnNodes.bytes(plan) + plan.children().into_iter().map(input_bytes).sum::<u64>()
+}
+
 impl Nodes for OwnNodes {
     fn owns(&self, node: &Plan) -> bool {
         scan_of(node).is_some()

@@ -9,7 +9,7 @@ use crate::statements::Context;
 impl Context<'_> {
     /// A transaction that reads the warehouse at `version`.
     pub async fn past(&mut self, version: &Version) -> Result<(Point, Transaction)> {
-        let point = mayfly_dialect::point_of(version, &self.engine.state)?;
+        let point = self.binding(|| mayfly_dialect::point_of(version, &self.engine.state))?;
         let past = self.transaction.as_of(&point).await?;
         Ok((point, past))
     }

@@ -17,8 +17,10 @@ use mayfly_storage::{Change, ChangeExec, Edits, Rewrite, WriteExec, written_file
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Engine, Layout};
-use crate::nodes::{OwnNodes, Plan, files_of};
+use crate::nodes::{OwnNodes, Plan, files_of, input_bytes};
+use crate::queue::Waiting;
 use crate::result::Watched;
+use crate::result_cache::{Claim, Recording};
 use crate::statements::sync::Mirror;
 use crate::statements::unload;
 use crate::{RowSink, Rows, Session, Stats, Summary, Warehouse};
@@ -29,6 +31,8 @@ const TASK_BYTES: u64 = 96 << 20;
 const FANOUT_BYTES: u64 = 256 << 20;
 /// A smaller load is not split among cores, so that it makes one file and keeps its order.
 const SPLIT_LOAD_BYTES: u64 = 4 << 20;
+/// Small statements and very long ones may still be in the way of one that is to run alone.
+const TRIES_ALONE: u32 = 3;
 
 pub(crate) struct Pipeline {
     pub source: Source,
@@ -42,13 +46,15 @@ pub(crate) enum Source {
     Files(Arc<CopyExec>, Vec<ProjectionExpr>),
     /// It writes its files itself.
     Rewrite(Rewrite),
+    /// A query's rows, from the result cache.
+    Cached(Plan),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Destination {
-    Client(Vec<ResultColumn>),
+    Client(Vec<ResultColumn>, Option<Claim>),
     /// With the folder for its rows.
-    Cursor(String),
+    Cursor(String, Option<Claim>),
     /// The statement's tag is `verb` and, if it is `counted`, the number of rows.
     Table {
         table: Arc<Table>,
@@ -113,26 +119,37 @@ impl Pipeline {
         Ok((Placement::Here(plan, None), stats))
     }
 
-    /// A hash join that runs out of memory is tried again as a sort-merge join, unless rows have gone out.
+    /// Waits for its turn. Unless rows have gone out, a query that runs out of memory is tried again: alone, if others
+    /// were running, and then with sort-merge joins in place of hash joins.
     pub async fn run_here(
         &self,
         warehouse: &Warehouse,
         session: &Session,
         engine: &Engine,
-        plan: Plan,
+        mut plan: Plan,
         changes: &mut Changes,
         sink: &mut dyn RowSink,
     ) -> Result<Summary> {
         let hashes = plan.exists(|node| Ok(node.is::<HashJoinExec>())).sql()?;
-        let mut watched = Watched { sink, used: false };
-        match self.destination.finish(warehouse, engine, plan, changes, &mut watched).await {
-            Err(error) if error.state == SqlState::OUT_OF_MEMORY && hashes && !watched.used => {
-                warehouse.machine.released().await;
-                let engine = Engine::new(warehouse, session, Layout::Spilling);
-                let plan = self.physical(&engine, Layout::Spilling).await?;
-                self.destination.finish(warehouse, &engine, plan, changes, watched.sink).await
+        let mut turn = warehouse.machine.queue.enter(input_bytes(&plan)).await;
+        let mut tries_alone = if matches!(self.source, Source::Query(_)) { TRIES_ALONE } else { 0 };
+        let (mut layout, mut new_engine) = (Layout::Local, None);
+        loop {
+            let mut watched = Watched { sink: &mut Waiting { turn: &turn, sink }, used: false };
+            let engine = new_engine.as_ref().unwrap_or(engine);
+            let error = match self.destination.finish(warehouse, engine, plan, changes, &mut watched).await {
+                Err(error) if error.state == SqlState::OUT_OF_MEMORY && !watched.used => error,
+                outcome => return outcome,
+            };
+            if tries_alone > 0 && turn.was_crowded() {
+                (turn, tries_alone) = (turn.again_alone().await, tries_alone - 1);
+            } else if hashes && layout == Layout::Local {
+                layout = Layout::Spilling;
+            } else {
+                return Err(error);
             }
-            outcome => outcome,
+            warehouse.machine.released().await;
+            plan = self.physical(new_engine.insert(Engine::new(warehouse, session, layout)), layout).await?;
         }
     }
 
@@ -146,9 +163,10 @@ impl Pipeline {
                 Arc::new(ProjectionExec::try_new(columns.clone(), Arc::new(files)).sql()?)
             }
             Source::Rewrite(rewrite) => rewrite.plan(state.task_ctx(), staged).await.sql()?,
+            Source::Cached(rows) => rows.clone(),
         };
         Ok(match &self.destination {
-            Destination::Client(_) | Destination::Cursor(_) | Destination::Replace { .. } => rows,
+            Destination::Client(..) | Destination::Cursor(..) | Destination::Replace { .. } => rows,
             Destination::Files { unloading, .. } => unload::physical(unloading, rows, staged)?,
             Destination::Mirror(it) => Arc::new(WriteExec::apart(it.table.clone(), it.stamp, rows)),
             Destination::Change { change, .. } => Arc::new(ChangeExec::plan(change.clone(), rows, staged)?),
@@ -167,10 +185,12 @@ impl Destination {
         changes: &mut Changes,
         sink: &mut dyn RowSink,
     ) -> Result<Summary> {
-        let mut batches = execute_stream(plan, engine.state.task_ctx()).sql()?;
+        let claim = if let Self::Client(_, claim) | Self::Cursor(_, claim) = self { claim.as_ref() } else { None };
+        let batches = execute_stream(plan, engine.state.task_ctx()).sql()?;
+        let (recording, mut batches) = Recording::start(warehouse, claim, batches);
         let (mut count, mut stats, mut notice) = (0, Stats::default(), None);
         let (tag, columns) = match self {
-            Self::Client(columns) => {
+            Self::Client(columns, _) => {
                 let shared: Arc<[ResultColumn]> = columns.as_slice().into();
                 let deliver = async {
                     while !sink.is_satisfied()
@@ -186,7 +206,7 @@ impl Destination {
                 warehouse.machine.watch(deliver).await?;
                 (format!("SELECT {count}"), columns.clone())
             }
-            Self::Cursor(folder) => {
+            Self::Cursor(folder, _) => {
                 warehouse.machine.watch(crate::cursor::store_rows(warehouse.store(), folder, batches)).await?;
                 ("DECLARE CURSOR".into(), Vec::new())
             }
@@ -228,6 +248,9 @@ impl Destination {
                 (tag.clone(), Vec::new())
             }
         };
+        if let Some(recording) = recording {
+            recording.keep(warehouse).await;
+        }
         stats += engine.scanned();
         Ok(Summary { tag, columns, stats, notices: Vec::from_iter(notice) })
     }

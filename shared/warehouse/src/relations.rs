@@ -49,6 +49,7 @@ impl Context<'_> {
 
     /// Gives the statement's functions what they need to know of the catalog.
     async fn look_up(&mut self, source: &Source, lookups: BTreeSet<Lookup>) -> Result<()> {
+        self.transaction.leave_trace_partial();
         for lookup in lookups {
             let is_wasted = self.is_describing() && matches!(lookup, Lookup::Columns | Lookup::Queries | Lookup::Sizes);
             let directory = if is_wasted { Directory::new(Vec::new()) } else { source.directory(lookup).await? };
@@ -107,6 +108,9 @@ impl<'a> Resolver<'a> {
 
     fn load(&mut self, found: Found) -> BoxFuture<'_, Result<(Named, usize)>> {
         Box::pin(async move {
+            if !matches!(found, Found::Stored(Object::Table(_) | Object::View(_))) {
+                self.transaction.leave_trace_partial();
+            }
             let object = match found {
                 Found::Stored(object) => object,
                 Found::System(table) => {

@@ -121,6 +121,9 @@ pub struct Stats {
     pub rows_scanned: u64,
     pub bytes_scanned: u64,
     pub cost_usd: f64,
+    /// The rows came from the result cache.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub result_cache_hit: bool,
 }
 
 impl Stats {
@@ -139,5 +142,6 @@ impl AddAssign for Stats {
         self.rows_scanned += other.rows_scanned;
         self.bytes_scanned += other.bytes_scanned;
         self.cost_usd += other.cost_usd;
+        self.result_cache_hit |= other.result_cache_hit;
     }
 }

@@ -63,6 +63,7 @@ impl Warehouse {
             };
             report(errand.report(done));
         }
+        self.machine.results.forget_old();
         self.catalog.collect_garbage().await
     }
 

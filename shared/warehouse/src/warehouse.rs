@@ -73,8 +73,8 @@ impl Warehouse {
 
     /// Saves a request: the first statement finds or makes the warehouse.
     pub async fn unchecked(location: &str, options: Options) -> Result<Self> {
-        let machine = Arc::new(Machine::new(&options)?);
         let catalog = Catalog::new(Store::open(location).await?, options.create);
+        let machine = Arc::new(Machine::new(&options, catalog.store())?);
         Ok(Self {
             catalog,
             options: Arc::new(options),

@@ -57,6 +57,10 @@ impl Folder {
         .await
     }
 
+    pub async fn put_unsynced(&self, key: &str, bytes: Bytes) -> Result<()> {
+        self.blocking(key, move |path| Ok(draft(folder_for(path)?, &bytes)?.persist(path).map(drop)?)).await
+    }
+
     pub async fn get_versioned(&self, key: &str, known: Option<&Version>) -> Result<Versioned> {
         Ok(match self.blocking(key, read_versioned).await? {
             None => Versioned::Missing,
@@ -140,10 +144,15 @@ fn folder_for(path: &Path) -> io::Result<&Path> {
 
 /// Writes and syncs a file in `folder`, ready to be renamed.
 fn stage(folder: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
+    let file = draft(folder, bytes)?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+fn draft(folder: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     // Opened by hand, because a temporary file would be private whatever the umask says.
     let mut file = tempfile::Builder::new().prefix(STAGED_PREFIX).make_in(folder, |path| File::create_new(path))?;
     file.as_file_mut().write_all(bytes)?;
-    file.as_file().sync_all()?;
     Ok(file)
 }
 

@@ -154,6 +154,13 @@ impl Store {
         self.objects().put(&self.path(key)?, bytes.into()).await.map(drop).map_err(|cause| self.explain(key, cause))
     }
 
+    /// The same for an object that is replaced, in a folder that stays: garbage collection finds what a crash leaves.
+    pub async fn put_unsynced(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let Backend::Folder(folder) = &self.backend else { return self.put_scratch(key, bytes).await };
+        self.meter.puts.fetch_add(1, Relaxed);
+        folder.put_unsynced(key, bytes).await
+    }
+
     /// Writes an object unless it exists. On `false`, read it: it is another's, or this very write's first try.
     pub async fn create(&self, key: &str, bytes: Bytes) -> Result<bool> {
         self.meter.puts.fetch_add(1, Relaxed);

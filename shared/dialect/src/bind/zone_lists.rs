@@ -6,7 +6,7 @@ use mayfly_catalog::{Result, SqlType};
 
 use super::{Binder, Rows};
 use crate::Zone;
-use crate::rules::Typed;
+use crate::rules::{Typed, fleeting};
 use crate::types::TEXT;
 
 pub(super) const ZONE_LISTS: [&str; 2] = ["pg_timezone_names", "pg_timezone_abbrevs"];
@@ -14,6 +14,7 @@ pub(super) const ZONE_LISTS: [&str; 2] = ["pg_timezone_names", "pg_timezone_abbr
 impl Binder<'_> {
     /// The rows of one of [`ZONE_LISTS`]. In a select list, they are `records`: one text such as `(PST,-08:00:00,f)`.
     pub(super) fn zone_list(&mut self, list: &str, records: bool) -> Result<Rows> {
+        fleeting::note();
         let now = self.environment.transaction_start.timestamp_micros();
         let row = |abbreviation: String, offset, is_summer: bool| {
             vec![Typed::text(abbreviation), Typed::duration(offset), Typed::literal(is_summer, SqlType::Boolean)]

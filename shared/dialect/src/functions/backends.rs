@@ -10,12 +10,14 @@ use crate::rules::Typed;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::rewrite(&["pg_backend_pid"], |call| Ok(Typed::literal(call.takes(&[])?.environment.pid, Integer)))
+        .fleeting()
         .doc("PG_BACKEND_PID()", "The id of this connection to the Postgres port, or elsewhere of the process."),
-    Function::rewrite(&["pg_cancel_backend"], |call| signal(call, false)).doc(
+    Function::rewrite(&["pg_cancel_backend"], |call| signal(call, false)).fleeting().doc(
         "PG_CANCEL_BACKEND(pid)",
         "As `CANCEL pid`; 1 if there is such a connection, else 0. Only as a whole item of a `SELECT` without `FROM`.",
     ),
     Function::rewrite(&["pg_terminate_backend"], |call| signal(call, true))
+        .fleeting()
         .doc("PG_TERMINATE_BACKEND(pid)", "The same, but it ends the connection and rolls back its transaction."),
 ];
 

@@ -49,8 +49,8 @@ use kernel::{Kernel, Run};
 pub use random::Seed;
 
 use crate::reference::{Entry, Section};
-use crate::rules::Typed;
 use crate::rules::collation::Collation;
+use crate::rules::{Typed, fleeting};
 use crate::types::{Family, TEXT};
 use crate::{Environment, Lookup};
 
@@ -106,6 +106,7 @@ pub(crate) struct Function {
     summary: &'static str,
     /// What it needs to know of the catalog.
     lookups: &'static [Lookup],
+    is_fleeting: bool,
 }
 
 impl Function {
@@ -116,7 +117,7 @@ impl Function {
 
     /// A function that is written in terms of others.
     const fn rewrite(names: &'static [&'static str], bind: Bind) -> Self {
-        Self { names, bind, kernel: None, usage: "", summary: "", lookups: &[] }
+        Self { names, bind, kernel: None, usage: "", summary: "", lookups: &[], is_fleeting: false }
     }
 
     /// A kernel that other rules use and SQL cannot name.
@@ -126,6 +127,12 @@ impl Function {
 
     const fn reads(self, lookups: &'static [Lookup]) -> Self {
         Self { lookups, ..self }
+    }
+
+    /// Its value may change while the settings, the user and the catalog do not, or calling it has an effect. That keeps
+    /// a query out of the result cache.
+    const fn fleeting(self) -> Self {
+        Self { is_fleeting: true, ..self }
     }
 
     /// Every function that SQL can name has one. The reference lists the other names by itself.
@@ -194,6 +201,9 @@ impl Call<'_> {
 pub(crate) fn call(name: &str, args: Vec<Typed>, environment: &Environment) -> Result<Typed> {
     match all().find(|function| function.names.contains(&name)) {
         Some(function) => {
+            if function.is_fleeting {
+                fleeting::note();
+            }
             documents::dynamically(Call { name, args, environment, kernel: function.kernel }, function.bind)
         }
         None if system_information::REFUSED.contains(&name) => Err(Error::unsupported(name.to_uppercase())),

@@ -23,6 +23,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             |seeded| Typed::new(ScalarUDF::from(seeded).call(Vec::new()), Double),
         ))
     })
+    .fleeting()
     .doc(
         "RANDOM()",
         "A new number for each row, at least 0 and below 1. `SET seed` makes them repeatable in one task.",

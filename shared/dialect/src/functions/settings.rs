@@ -5,7 +5,7 @@ use mayfly_catalog::SqlType::Boolean;
 use mayfly_catalog::{Error, Result};
 
 use super::{Call, Function};
-use crate::rules::Typed;
+use crate::rules::{Typed, fleeting};
 use crate::types::TEXT;
 use crate::{Assignment, no_such_setting};
 
@@ -14,7 +14,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "CURRENT_SETTING(name [, error_if_undefined])",
         "What `SHOW name` gives. With `false`, a variable that was never set gives NULL and no error.",
     ),
-    Function::rewrite(&["set_config"], set_config).doc(
+    Function::rewrite(&["set_config"], set_config).fleeting().doc(
         "SET_CONFIG(name, value, is_local)",
         "Acts as `SET` or `SET LOCAL`, and gives the new value. Only as a whole item of a `SELECT` without `FROM`.",
     ),
@@ -23,6 +23,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
 fn current_setting(call: Call) -> Result<Typed> {
     let call = constants(call.default(1, Typed::literal(true, Boolean)).takes(&[TEXT, Boolean])?)?;
     let Some(name) = call.args[0].constant_text().map(str::to_ascii_lowercase) else { return Ok(Typed::null(TEXT)) };
+    // The result cache's key has all variables, but not all settings.
+    if !name.contains('.') {
+        fleeting::note();
+    }
     let settings = &call.environment.settings;
     match settings.get(&name) {
         Some(Some(value)) => Typed::text(value).coerce(TEXT),

@@ -90,14 +90,17 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::rewrite(&["pg_last_copy_count"], |call| {
         Ok(Typed::literal(call.takes(&[])?.environment.last_copy_count as i64, BigInt))
     })
+    .fleeting()
     .doc("PG_LAST_COPY_COUNT()", "The rows that the session's last COPY loaded; 0 if it failed or there was none."),
     Function::rewrite(&["pg_last_copy_id"], |call| {
         Ok(Typed::literal(call.takes(&[])?.environment.last_copy_id.map_or(-1, |id| id as i32), Integer))
     })
+    .fleeting()
     .doc("PG_LAST_COPY_ID()", "The `query` of the session's last COPY that began to load, even if it failed; or -1."),
     Function::rewrite(&["pg_last_unload_count"], |call| {
         Ok(Typed::literal(call.takes(&[])?.environment.last_unload_count as i64, BigInt))
     })
+    .fleeting()
     .doc("PG_LAST_UNLOAD_COUNT()", "The rows that the session's last UNLOAD wrote; 0 if it failed or there was none."),
     Function::rewrite(&["version"], |call| call.takes(&[]).and_then(|_| Typed::text(VERSION).into_text()))
         .doc("VERSION()", "Mayfly's version, after the version of Postgres that Redshift reports."),

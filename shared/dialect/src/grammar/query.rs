@@ -1,6 +1,7 @@
 //! A parsed query, and the tables that it names.
 
 use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -83,6 +84,12 @@ impl Query {
     /// What its functions and casts need to know of the catalog.
     pub fn lookups(&self) -> &BTreeSet<Lookup> {
         &self.lookups
+    }
+
+    /// Gives `hasher` bytes that are the same for two queries only if they differ in nothing but blanks, comments and the
+    /// case of keywords.
+    pub fn hash_syntax(&self, mut hasher: &mut dyn Hasher) {
+        self.tree.hash(&mut hasher);
     }
 
     pub(super) fn default_values() -> Self {

@@ -133,6 +133,10 @@ impl Typed {
             return dynamic::convert(self, target, how);
         }
         let style = if self.is_untyped() { Ambient::current().literals } else { Ambient::current().style };
+        // The present offset of a view's own zone.
+        if target.is_time() && !style.zone.is_utc() && style.zone != Ambient::current().style.zone {
+            super::fleeting::note();
+        }
         if from != target && from.is_time() && target.is_time() && style.offset != 0 {
             return Ok(self.shifted(if target == Time { style.offset } else { -style.offset }, target));
         }

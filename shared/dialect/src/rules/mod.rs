@@ -6,6 +6,7 @@ pub(crate) mod collation;
 pub(crate) mod compare;
 pub(crate) mod conditional;
 mod dynamic;
+pub(crate) mod fleeting;
 pub(crate) mod moments;
 pub(crate) mod operators;
 pub(crate) mod overloads;

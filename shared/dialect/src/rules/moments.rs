@@ -5,7 +5,7 @@ use mayfly_catalog::Result;
 use mayfly_catalog::SqlType::{self, *};
 
 use super::ambient::Ambient;
-use super::{Origin, Typed};
+use super::{Origin, Typed, fleeting};
 use crate::Style;
 use crate::functions::date_arithmetic::ADD_INTERVAL;
 use crate::types::Family;
@@ -29,7 +29,10 @@ impl Typed {
     /// Where a date or a time is `wanted`, `'now'`, `'today'`, `'tomorrow'` and `'yesterday'` stand for one.
     pub(crate) fn relative_to_now(self, wanted: SqlType) -> Result<Self> {
         let word = self.constant_text().filter(|_| self.origin == Origin::Quoted).unwrap_or_default().trim_ascii();
-        let now = || Self::instant(Ambient::current().now);
+        let now = || {
+            fleeting::note();
+            Self::instant(Ambient::current().now)
+        };
         if word.eq_ignore_ascii_case("now") && (wanted.is_instant() || wanted.is_time()) {
             return now().coerce(if wanted == Date { Timestamp } else { wanted });
         }

@@ -200,6 +200,9 @@ impl Executor {
         // The record's own write is on the bill that it holds, and so not on the next.
         let mut usage = self.take_usage();
         usage.s3_puts += 1;
+        if matches!(&ending, Ending::Finished { summary, .. } if summary.stats.result_cache_hit) {
+            usage.result_cache_hits += 1;
+        }
         after.spent += usage;
         let bill = self.warehouse.options.prices.bill(usage);
         if let Ending::Finished { summary, .. } = &mut ending {

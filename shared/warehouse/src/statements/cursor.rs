@@ -43,11 +43,11 @@ async fn declare(context: &mut Context<'_>, name: &str, hold: bool, rows: &State
         return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
     }
     let action = Box::pin(prepare(rows, context)).await?;
-    let Action::Run(Pipeline { source, destination: Destination::Client(columns) }) = action else {
+    let Action::Run(Pipeline { source, destination: Destination::Client(columns, claim) }) = action else {
         return Err(Error::new(SqlState::SYNTAX_ERROR, "a cursor needs a query that returns rows"));
     };
     let cursor = OpenCursor::new(columns, hold);
-    let destination = Destination::Cursor(cursor.folder.clone());
+    let destination = Destination::Cursor(cursor.folder.clone(), claim);
     context.session.cursors.insert(name.to_owned(), cursor);
     Ok(Action::Run(Pipeline { source, destination }))
 }

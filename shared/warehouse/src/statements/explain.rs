@@ -13,9 +13,9 @@ pub(super) async fn explain(context: &mut Context<'_>, statement: &Statement, ve
         lines.push(heading.to_owned());
         lines.extend(body.lines().map(|line| format!("  {line}")));
     };
-    let before = context.transaction.clone();
+    let before = (context.transaction.clone(), std::mem::take(&mut context.session.result_cache));
     let action = prepare(statement, context).await?;
-    *context.transaction = before;
+    (*context.transaction, context.session.result_cache) = before;
     let (Action::Run(pipeline), false) = (action, context.is_describing()) else {
         return Ok(answer(vec!["Nothing to do".into()]));
     };

@@ -1,0 +1,299 @@
+//! The order in which the statements of one process get its cores and its memory.
+//!
+//! A statement can use every core, so running many at once gains nothing, and they would take each other's memory. Those
+//! that read much wait for one of a few places, in the order of their coming. Small ones never wait.
+//!
+//! Nobody holds up the queue for long. A statement that waits for its client does not count, and when the queue has
+//! stood still for a time, the oldest statement goes on without its place.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::execution::memory_pool::MemoryPool;
+use mayfly_catalog::Result;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::{RowSink, Rows};
+
+const SMALL_INPUT_BYTES: u64 = 4 << 20;
+/// Under a low limit, a statement is small only if a great many like it would fit.
+const SMALL_INPUTS_IN_MEMORY: u64 = 1024;
+/// After this a small statement is no longer taken to be harmless, nor one that waits for its client to be at work.
+const MOMENT: Duration = Duration::from_millis(100);
+/// How long the queue stands still, for each statement that already runs without a place and one more.
+const PATIENCE: Duration = Duration::from_millis(500);
+const PATIENCE_FACTOR_WHEN_TIGHT: u32 = 4;
+/// How long the queue stands still before and after a statement that needs all the memory.
+const PATIENCE_FOR_ALONE: Duration = Duration::from_secs(30);
+/// Memory is freed, and time passes, without notice.
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+/// A want of memory halves the places. One comes back each time that this many statements have left.
+const DEPARTURES_FOR_A_PLACE: u64 = 32;
+
+pub(crate) struct Queue {
+    /// Tokio's lock is fair, and only its holder may enter.
+    door: tokio::sync::Mutex<()>,
+    room: Mutex<Room>,
+    has_changed: Notify,
+    pool: Arc<dyn MemoryPool>,
+    pool_bytes: u64,
+}
+
+/// A statement's leave to run, until it is dropped.
+pub(crate) struct Turn<'a> {
+    queue: &'a Queue,
+    number: u64,
+    departures_before: u64,
+}
+
+/// Passes rows on, and notes that the statement waits meanwhile.
+pub(crate) struct Waiting<'a> {
+    pub turn: &'a Turn<'a>,
+    pub sink: &'a mut dyn RowSink,
+}
+
+struct Room {
+    /// In the order of their entry.
+    seats: BTreeMap<u64, Seat>,
+    entries: u64,
+    /// Of statements that may have held much memory.
+    departures: u64,
+    places: usize,
+    most_places: usize,
+    /// When the queue last moved.
+    moved: Instant,
+}
+
+struct Seat {
+    class: Class,
+    entered: Instant,
+    waits_since: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Small,
+    Placed,
+    /// It has had to give up its place.
+    Overdue,
+    Alone,
+}
+
+impl Queue {
+    pub fn new(places: usize, pool: Arc<dyn MemoryPool>, pool_bytes: u64) -> Self {
+        let (seats, moved) = (BTreeMap::new(), Instant::now());
+        let room = Mutex::new(Room { seats, entries: 0, departures: 0, places, most_places: places, moved });
+        Self { door: Default::default(), room, has_changed: Notify::new(), pool, pool_bytes }
+    }
+
+    /// For a statement that reads `input_bytes`. Dropping the future leaves the queue.
+    pub async fn enter(&self, input_bytes: u64) -> Turn<'_> {
+        if input_bytes < SMALL_INPUT_BYTES.min(self.pool_bytes / SMALL_INPUTS_IN_MEMORY) {
+            return self.seat(&mut self.room.lock(), Class::Small);
+        }
+        self.wait(Class::Placed).await
+    }
+
+    async fn wait(&self, class: Class) -> Turn<'_> {
+        let _door = self.door.lock().await;
+        loop {
+            let is_tight = self.pool.reserved() as u64 > self.pool_bytes / 2;
+            {
+                let mut room = self.room.lock();
+                if room.admits(class, is_tight) {
+                    room.moved = Instant::now();
+                    return self.seat(&mut room, class);
+                }
+            }
+            let _ = tokio::time::timeout(LOOK_INTERVAL, self.has_changed.notified()).await;
+        }
+    }
+
+    fn seat(&self, room: &mut Room, class: Class) -> Turn<'_> {
+        room.entries += 1;
+        room.seats.insert(room.entries, Seat { class, entered: Instant::now(), waits_since: None });
+        Turn { queue: self, number: room.entries, departures_before: room.departures }
+    }
+}
+
+impl<'a> Turn<'a> {
+    /// Whether others may have held memory which they will give back by themselves.
+    pub fn was_crowded(&self) -> bool {
+        let room = self.queue.room.lock();
+        let is_alone = room.seats.get(&self.number).is_some_and(|seat| seat.class == Class::Alone);
+        let mut others = room.seats.iter().filter(|(number, _)| **number != self.number).map(|(_, seat)| seat);
+        room.departures != self.departures_before
+            || others.any(|seat| seat.is_at_work() && (seat.is_heavy() || !is_alone))
+    }
+
+    /// Goes to the end of the queue, to run when no other does.
+    pub async fn again_alone(self) -> Turn<'a> {
+        let queue = self.queue;
+        drop(self);
+        {
+            let mut room = queue.room.lock();
+            room.departures += 1;
+            room.places = room.places.div_ceil(2);
+        }
+        queue.wait(Class::Alone).await
+    }
+
+    fn set_waiting(&self, since: Option<Instant>) {
+        self.queue.room.lock().seats.entry(self.number).and_modify(|seat| seat.waits_since = since);
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut room = self.queue.room.lock();
+        if room.seats.remove(&self.number).is_some_and(|seat| seat.is_heavy()) {
+            room.departures += 1;
+            if room.departures.is_multiple_of(DEPARTURES_FOR_A_PLACE) {
+                room.places = room.most_places.min(room.places + 1);
+            }
+            self.queue.has_changed.notify_one();
+        }
+    }
+}
+
+#[async_trait]
+impl RowSink for Waiting<'_> {
+    async fn rows(&mut self, rows: Rows) -> Result<()> {
+        self.turn.set_waiting(Some(Instant::now()));
+        let outcome = self.sink.rows(rows).await;
+        self.turn.set_waiting(None);
+        outcome
+    }
+
+    fn is_satisfied(&self) -> bool {
+        self.sink.is_satisfied()
+    }
+}
+
+impl Room {
+    /// Whether the first in the queue may enter. For that the oldest may have to give up its place.
+    fn admits(&mut self, class: Class, is_tight: bool) -> bool {
+        let at_work = || self.seats.values().filter(|seat| seat.is_at_work());
+        let [placed, overdue, alone] =
+            [Class::Placed, Class::Overdue, Class::Alone].map(|it| at_work().filter(|seat| seat.class == it).count());
+        let has_room = match class {
+            Class::Alone => !at_work().any(Seat::is_heavy),
+            _ => alone == 0 && (placed == 0 || placed < self.places && !is_tight),
+        };
+        if has_room {
+            return true;
+        }
+        let factor = if is_tight || self.places < self.most_places { PATIENCE_FACTOR_WHEN_TIGHT } else { 1 };
+        let patience = match class == Class::Alone || alone > 0 {
+            true => PATIENCE_FOR_ALONE,
+            false => PATIENCE * factor * (overdue as u32 + 1),
+        };
+        if self.moved.elapsed() < patience {
+            return false;
+        }
+        let holds = |seat: &&mut Seat| seat.is_at_work() && matches!(seat.class, Class::Placed | Class::Alone);
+        if let Some(oldest) = self.seats.values_mut().find(holds) {
+            oldest.class = Class::Overdue;
+        }
+        true
+    }
+}
+
+impl Seat {
+    fn is_at_work(&self) -> bool {
+        self.waits_since.is_none_or(|since| since.elapsed() < MOMENT)
+    }
+
+    fn is_heavy(&self) -> bool {
+        self.class != Class::Small || self.entered.elapsed() > MOMENT
+    }
+}
+
+/// Time is simulated: it passes only while everything waits.
+#[cfg(test)]
+mod tests {
+    use datafusion::execution::memory_pool::{MemoryConsumer, UnboundedMemoryPool};
+    use futures::FutureExt;
+
+    use super::*;
+
+    const LARGE: u64 = 1 << 30;
+
+    fn queue(places: usize) -> Queue {
+        Queue::new(places, Arc::new(UnboundedMemoryPool::default()), 1 << 30)
+    }
+
+    /// With the time that it took, in whole tenths of a second.
+    async fn timed<T>(entry: impl Future<Output = T>) -> (T, u128) {
+        let start = Instant::now();
+        (entry.await, start.elapsed().as_millis() / 100)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn large_statements_enter_in_order_and_small_ones_at_once() {
+        let queue = queue(1);
+        let first = queue.enter(LARGE).await;
+        let [mut canceled, mut second, mut third] = [(); 3].map(|()| queue.enter(LARGE).boxed());
+        assert!([&mut canceled, &mut second, &mut third].into_iter().all(|it| it.now_or_never().is_none()));
+        assert!(queue.enter(1000).now_or_never().is_some());
+        drop((first, canceled));
+        assert!((&mut third).now_or_never().is_none());
+        let (second, tenths) = timed(second).await;
+        assert_eq!(tenths, 0);
+        assert!((&mut third).now_or_never().is_none());
+        drop(second);
+        assert_eq!(timed(third).await.1, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn long_statements_lose_their_places_ever_more_slowly() {
+        let (queue, mut endless, mut waits) = (queue(2), Vec::new(), Vec::new());
+        for _ in 0..5 {
+            let (turn, tenths) = timed(queue.enter(LARGE)).await;
+            endless.push(turn);
+            waits.push(tenths);
+        }
+        assert_eq!(waits, [0, 0, 5, 10, 15]);
+        endless.pop();
+        assert_eq!(timed(queue.enter(LARGE)).await.1, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_statement_that_waits_for_its_client_does_not_count() {
+        let (queue, mut stalled) = (queue(1), Vec::new());
+        for _ in 0..5 {
+            let (turn, tenths) = timed(queue.enter(LARGE)).await;
+            assert!(tenths <= 1 && !turn.was_crowded());
+            turn.set_waiting(Some(Instant::now()));
+            stalled.push(turn);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn while_memory_is_short_one_statement_has_a_place() {
+        let queue = queue(4);
+        let memory = MemoryConsumer::new("a join").register(&queue.pool);
+        memory.grow(600 << 20);
+        let (_first, tenths) = timed(queue.enter(LARGE)).await;
+        assert_eq!(tenths, 0);
+        assert_eq!(timed(queue.enter(LARGE)).await.1, 20);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crowded_statement_runs_again_alone() {
+        let queue = queue(4);
+        let (first, second) = (queue.enter(LARGE).await, queue.enter(LARGE).await);
+        assert!(second.was_crowded());
+        let mut again = second.again_alone().boxed();
+        assert!(tokio::time::timeout(Duration::from_secs(10), &mut again).await.is_err());
+        drop(first);
+        let alone = again.await;
+        let _small = queue.enter(0).await;
+        assert!(!alone.was_crowded());
+        assert_eq!(timed(queue.enter(LARGE)).await.1, 300);
+    }
+}
