@@ -221,7 +221,9 @@ async fn a_wave_that_another_build_planned_is_planned_again() {
 async fn a_result_that_merge_has_cached_starts_no_wave_in_another_function() {
     let rig = Rig::start(Handover::Fails).await;
     let sql = "set fanout to 2; select n % 2, count(*) from t group by 1 order by 1";
-    let first = Machine { tries: 2, ..rig.machine.clone() }.finish(json!({"sql": sql})).await;
+    let mut repeating = rig.machine.clone();
+    repeating.tries = 2;
+    let first = repeating.finish(json!({"sql": sql})).await;
     assert!(first["output"]["stats"]["tasks"].as_u64() > Some(1), "{first}");
     assert_eq!(first["output"]["bill"]["usage"]["result_cache_hits"], 0);
 
