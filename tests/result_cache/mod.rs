@@ -158,6 +158,6 @@ fn memory_holds_no_large_result_and_only_so_many_others() {
     assert!(db.hits(&format!("{0}; {0}", series(10_000))));
     let queries: Vec<_> = (10_001..=10_012).map(series).collect();
     db.run(&queries.join(";"));
-    let hits = queries.iter().filter(|sql| db.hits(sql)).count();
+    let hits = queries.iter().rev().filter(|sql| db.hits(sql)).count();
     assert!((1..=6).contains(&hits), "{hits}");
 }

@@ -10,8 +10,8 @@ const JOIN: &str = "select count(*), max(a.pad), max(b.pad) from t a join t b on
 /// No query over its table `t` is small enough to pass the queue by.
 fn cramped_server() -> Server {
     let sandbox = Sandbox::new();
-    sandbox.json("create table t as select n, md5(n) || repeat('x', 170) as pad from generate_series(1, 20000) g(n)");
-    Server::start_in(sandbox, &["--memory-limit", "32MB"])
+    sandbox.json("create table t as select n, md5(n) || repeat('x', 170) as pad from generate_series(1, 10000) g(n)");
+    Server::start_in(sandbox, &["--memory-limit", "16MB"])
 }
 
 fn uncached(server: &Server) -> Client {
@@ -24,7 +24,7 @@ fn uncached(server: &Server) -> Client {
 fn queries_that_do_not_fit_together_all_finish() {
     let server = cramped_server();
     let expected = uncached(&server).rows(JOIN);
-    assert!(expected[0].starts_with("20000|"));
+    assert!(expected[0].starts_with("10000|"));
     let clients: Vec<_> = (0..64).map(|_| uncached(&server)).collect();
     std::thread::scope(|scope| {
         for mut client in clients {
@@ -43,14 +43,15 @@ fn portals_that_wait_for_their_clients_hold_up_nobody() {
         idler.send(&[&parse("", sql, &[]), &bind("", "", 0, &[]), &execute("", 1), FLUSH]);
         while idler.next() != "suspended" {}
     }
-    assert_eq!(uncached(&server).rows("select count(distinct left(pad, 32)) from t"), ["20000"]);
-    assert!(idlers[0].batch(&[&execute("", 0)]).ends_with("SELECT 19999; ready I"));
+    assert_eq!(uncached(&server).rows("select count(distinct left(pad, 32)) from t"), ["10000"]);
+    assert!(idlers[0].batch(&[&execute("", 0)]).ends_with("SELECT 9999; ready I"));
 }
 
 #[test]
 fn a_waiting_statement_can_be_canceled_or_time_out_and_small_ones_pass_it() {
     let server = cramped_server();
-    let endless = "select max(length(pad) + g.n) from t, generate_series(1, 10000000000) g(n)";
+    let endless =
+        "select max(length(pad) + g.n) from (select max(pad) as pad from t) x, generate_series(1, 10000000000) g(n)";
     // Far more than any machine has places.
     let crowd = 12 + std::thread::available_parallelism().unwrap().get() / 4;
     let mut clients: Vec<_> = (0..crowd).map(|_| uncached(&server)).collect();
