@@ -166,8 +166,10 @@ def work_through(address: str, suite: Suite, names: list[str], clients: int) -> 
         return time.perf_counter() - started, replies
 
 
-def as_json(result: "psycopg.pq.abc.PGresult") -> Node:
+def as_json(result: "psycopg.pq.abc.PGresult | None") -> Node:
     """As much of the command line's JSON as the oracle needs."""
+    if result is None:
+        raise Failed("a query gave no result")
     columns = range(result.nfields)
     cells = ([result.get_value(row, column) for column in columns] for row in range(result.ntuples))
     return {

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import duckdb
 from oracle import Oracle
-from race import race_duckdb_on_parquet
+from race import NO_RESULT_CACHE, race_duckdb_on_parquet
 from rig import Failed, choose, load_mayfly, make, mayfly_command, measure, output, parse, published_queries
 from tables import schema_of, tables
 
@@ -63,7 +63,7 @@ def check(arguments: argparse.Namespace, warehouse: Path, queries: dict[str, str
         expected = oracle.expect(number, sql)
         empty += not expected.rows
         for fanout in arguments.fanout:
-            command = mayfly_command(arguments.mayfly, warehouse, f"SET fanout TO {fanout}; {sql}")
+            command = mayfly_command(arguments.mayfly, warehouse, f"{NO_RESULT_CACHE}SET fanout TO {fanout}; {sql}")
             try:
                 result = json.loads(measure(command, arguments.timeout).output.split("\n")[-1])
                 rows, stats = result["rows"], result["stats"]

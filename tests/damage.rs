@@ -10,7 +10,8 @@ use rand::{Rng, SeedableRng};
 use crate::command::{Sandbox, rows_of};
 use crate::harness::block_on;
 
-const QUERIES: &str = "select * from t order by id; select sum(id), max(note) from t where user_id = 17;
+const QUERIES: &str = "set enable_result_cache_for_session to off;
+    select * from t order by id; select sum(id), max(note) from t where user_id = 17;
     set fanout to 2; select count(*), sum(user_id) from t";
 
 /// A warehouse with every kind of object.

@@ -51,8 +51,9 @@ async fn a_statement_reads_neither_the_functions_files_nor_the_warehouses_object
 async fn the_bill_counts_what_the_executions_history_shows() {
     let emulator = Emulator::take().await;
     let query = format!("select n % 3, count(*) from {} group by 1", new_table(&emulator).await);
-    let execution = emulator.execute(&format!("set fanout to 3; {query}; {query}")).await;
+    let execution = emulator.execute(&format!("set fanout to 3; {query}; {query} order by 1; {query}")).await;
     let usage = &execution.output()["bill"]["usage"];
+    assert_eq!(usage["result_cache_hits"], 1);
     // The execution's start and end are charged too.
     assert_eq!(usage["transitions"], execution.count("StateEntered") + 2);
     assert_eq!(usage["invocations"], execution.count("LambdaFunctionSucceeded"));

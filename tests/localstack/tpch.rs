@@ -24,7 +24,7 @@ async fn tpch_gives_the_embedded_answers_through_the_gateway_and_the_state_machi
             emulator.put(&key, std::fs::read(file.path()).unwrap()).await;
         }
     }
-    let session = format!("set search_path to {name}; set fanout to 3;");
+    let session = format!("set search_path to {name}; set fanout to 3; set enable_result_cache_for_session to off;");
     let load = load_script(&format!("s3://{name}/input"));
     let loaded = emulator.client.run(&format!("create schema {name}; {session} {load}")).await;
     assert!(loaded.statements.last().unwrap()["stats"]["tasks"].as_u64().unwrap() >= 3);
@@ -35,7 +35,7 @@ async fn tpch_gives_the_embedded_answers_through_the_gateway_and_the_state_machi
     };
     let script = session.clone() + &(1..=22).map(query).collect::<Vec<_>>().join(";\n");
     let lines = printed(emulator.client.command("json", &script).output().await.unwrap());
-    let results: Vec<Value> = lines.lines().skip(2).map(|line| serde_json::from_str(line).unwrap()).collect();
+    let results: Vec<Value> = lines.lines().skip(3).map(|line| serde_json::from_str(line).unwrap()).collect();
     for number in 1..=22 {
         check(number, &results[number - 1], "gateway");
         check(number, &emulator.execute(&format!("{session} {}", query(number))).await.output(), "state machine");
