@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -146,6 +147,8 @@ def main() -> None:
     if set(parts) - {"memory", "cpu"} and not shutil.which(arguments.minio):
         sys.exit(f"{arguments.minio} is missing: install conda-forge's minio-server, and pass --minio")
 
+    # So that MinIO and its copy go when the script is told to end.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     with ExitStack() as cleanup:
         trials = Trials(arguments, cleanup)
         print(f"TPC-H at scale {arguments.scale:g}, {len(os.sched_getaffinity(0))} cores")

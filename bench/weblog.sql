@@ -67,7 +67,7 @@ SELECT
     concat(address(page), CASE
         WHEN has_campaign THEN concat('?utm_campaign=', word(session, 62), '&click=', hex(draw(session, 63)))
         WHEN chance(i, 64, 10) THEN concat('?page=', skewed(i, 65, 200),
-        '&sort=', one_of(i, 66, ['new', 'price', 'top']))
+            '&sort=', one_of(i, 66, ['new', 'price', 'top']))
     END) AS url,
     concat_ws(' ', capital(word(page, 20)), word(page, 21), word(page, 23),
         if(chance(page, 67, 70), word(page, 24), NULL),
