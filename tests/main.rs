@@ -58,4 +58,5 @@ mod unload;
 mod upkeep;
 mod user_functions;
 mod users;
+mod waves;
 mod writes;

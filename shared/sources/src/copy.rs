@@ -105,10 +105,20 @@ impl CopyExec {
         Self::new(Load { partitions, kept: 0..partitions, ..self.load.clone() })
     }
 
+    /// `None` after `only`, since cuts in text are placed by the size of all partitions.
+    pub fn dealt(&self, partitions: usize) -> Option<Self> {
+        (self.load.kept.len() == self.load.partitions).then(|| self.with_partitions(partitions))
+    }
+
     /// As many partitions, of which the others hold no files.
     pub fn only(&self, partitions: Range<usize>) -> Self {
         let load = &self.load;
-        let is_read = |placed: &&Placed| partitions.clone().any(|partition| load.share(placed, partition).is_some());
+        let is_read = |placed: &&Placed| {
+            // No partition before the one in which a file begins has any of it, unless that is past the last.
+            let first = ((placed.offset / load.stride()) as usize).min(load.partitions - 1);
+            let last = ((placed.offset + placed.file.size) / load.stride()) as usize;
+            (partitions.start.max(first)..partitions.end.min(last + 1)).any(|at| load.share(placed, at).is_some())
+        };
         let files = load.files.iter().filter(is_read).cloned().collect();
         Self::new(Load { files, kept: partitions, ..load.clone() })
     }

@@ -1,32 +1,30 @@
 //! Cutting a plan into stages.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::{RangeExpr, RepartitionExec};
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, Partitioning, displayable};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
+use itertools::Itertools;
 use mayfly_dialect::{IntoSql, SharedExec};
 
-use crate::exchange::{ExchangeExec, holds_subquery};
-use crate::joins::shares_build_side;
-use crate::partitions::{count, is_divisible};
-use crate::{Nodes, Plan};
-
-const MAX_TASKS_PER_WAVE: usize = 4000;
-/// Up to this size every task scans a build side for itself, which saves a wave.
-const INLINE_BUILD_BYTES: u64 = 8 << 20;
+use crate::branches::{any_expression, any_node, count, may_differ};
+use crate::deal::foreseen_tasks;
+use crate::exchange::{ExchangeExec, Spread, holds_subquery, readers};
+use crate::joins::{column_of, shares_build_side, sorted};
+use crate::{Nodes, Plan, Policy};
 
 /// A plan in stages. Each stage reads only from those before it.
 pub struct Cut {
+    pub(crate) policy: Policy,
     pub(crate) stages: Vec<Stage>,
     /// What is left. It has one partition, and `merge` runs it after the last wave.
     pub(crate) root: Plan,
@@ -34,39 +32,65 @@ pub struct Cut {
 
 pub(crate) struct Stage {
     pub plan: Plan,
-    /// The plan ends in a repartition, which the tasks do as they write.
-    pub shuffles: bool,
-    /// The partitions that each task runs; for a shuffle, those of its input.
-    pub tasks: Vec<Range<usize>>,
-    pub wave: usize,
+    pub spread: Spread,
+    /// The repartition that it stands for, which the tasks do as they write.
+    repartition: Option<Partitioning>,
+    /// `None` if it depends on the size of earlier stages' output.
+    tasks: Option<usize>,
 }
 
-/// Cuts `plan` into stages of up to `tasks` tasks. `None` means that it is best run in one process.
-pub fn cut(mut plan: Plan, tasks: usize, nodes: &dyn Nodes) -> mayfly_catalog::Result<Option<Cut>> {
+/// `None` means that the plan is best run in one process.
+pub fn cut(mut plan: Plan, policy: Policy, nodes: &dyn Nodes) -> mayfly_catalog::Result<Option<Cut>> {
     if count(&plan) > 1 {
         plan = Arc::new(CoalescePartitionsExec::new(plan));
     }
-    let mut cutter = Cutter { stages: Vec::new(), shared: HashMap::new(), tasks, nodes };
-    let root = cutter.visit(plan, None).sql()?;
-    Ok(cutter.stages.iter().any(|stage| stage.tasks.len() > 1).then_some(Cut { stages: cutter.stages, root }))
+    let cut = cut_from(0, plan, policy, nodes).sql()?;
+    Ok(cut.stages.iter().any(|stage| stage.tasks != Some(1)).then_some(cut))
+}
+
+/// The stages are numbered from `first`. The plan may already read those before.
+pub(crate) fn cut_from(first: usize, plan: Plan, policy: Policy, nodes: &dyn Nodes) -> Result<Cut> {
+    let mut cutter = Cutter { first, stages: Vec::new(), shared: HashMap::new(), policy, nodes };
+    let root = cutter.visit(plan, None)?;
+    Ok(Cut { policy, stages: cutter.stages, root })
+}
+
+/// Whether the operator costs little, and gives the same rows each time.
+pub(crate) fn is_plain(node: &Plan) -> bool {
+    const PLAIN: [&str; 4] = ["CoalescePartitionsExec", "CooperativeExec", "FilterExec", "ProjectionExec"];
+    (node.children().is_empty() || PLAIN.contains(&node.name())) && !may_differ(node)
 }
 
 impl Cut {
     /// For EXPLAIN: each stage's heading and operators, and then the root's.
     pub fn outline(&self) -> impl Iterator<Item = (String, String)> {
-        let stages = self.stages.iter().zip(1..).map(|(stage, number)| {
-            (format!("Stage {number}: wave={}, tasks={}", stage.wave + 1, stage.tasks.len()), &stage.plan)
+        let show = |plan: &Plan| displayable(&**plan).indent(false).to_string();
+        let stages = self.stages.iter().zip(self.waves()).zip(1..).map(move |((stage, wave), number)| {
+            let tasks = stage.tasks.map_or("auto".into(), |tasks| tasks.to_string());
+            let repartition =
+                stage.repartition.clone().and_then(|to| RepartitionExec::try_new(stage.plan.clone(), to).ok());
+            let plan = repartition.map_or(stage.plan.clone(), |repartition| Arc::new(repartition));
+            (format!("Stage {number}: wave={wave}, tasks={tasks}"), show(&plan))
         });
-        let parts = stages.chain([("Merge".to_owned(), &self.root)]);
-        parts.map(|(heading, plan)| (heading, displayable(&**plan).indent(false).to_string()))
+        stages.chain([("Merge".to_owned(), show(&self.root))])
+    }
+
+    /// The first wave in which each stage can run, from 1.
+    fn waves(&self) -> Vec<usize> {
+        let mut waves = Vec::new();
+        for stage in &self.stages {
+            waves.push(1 + readers(&stage.plan).iter().map(|reader| waves[reader.stage]).max().unwrap_or(0));
+        }
+        waves
     }
 }
 
 struct Cutter<'a> {
+    first: usize,
     stages: Vec<Stage>,
     /// The readers of the rows that are computed once for several places.
     shared: HashMap<usize, Plan>,
-    tasks: usize,
+    policy: Policy,
     nodes: &'a dyn Nodes,
 }
 
@@ -77,9 +101,9 @@ impl Cutter<'_> {
         let mut inputs: Vec<Plan> = plan.children().into_iter().cloned().collect();
         if plan.is::<ScalarSubqueryExec>() {
             // Each subquery runs once, as a stage. Every task that needs its value reads the same row.
-            for subquery in &mut inputs[1..] {
+            for subquery in inputs[1..].iter_mut().filter(|subquery| !subquery.is::<ExchangeExec>()) {
                 let rest = self.visit(subquery.clone(), None)?;
-                *subquery = self.end_stage(rest, false, None)?;
+                *subquery = self.gather(rest, Spread::Heap, None)?;
             }
             let scope = replace_children_if_necessary(plan, inputs.clone())?;
             inputs[0] = self.visit(inputs[0].clone(), Some(&scope))?;
@@ -88,83 +112,94 @@ impl Cutter<'_> {
         if let Some(SharedExec { id, .. }) = plan.downcast_ref() {
             if !self.shared.contains_key(id) {
                 let input = self.visit(inputs.swap_remove(0), scope)?;
-                let spread = RepartitionExec::try_new(input, Partitioning::RoundRobinBatch(count(&plan)))?;
-                let reader = self.end_stage(Arc::new(spread), true, scope)?;
+                let (nothing, spread) = (EquivalenceProperties::new(input.schema()), plan.output_partitioning());
+                let reader = self.end_stage(input, Spread::Heap, nothing, spread.clone(), scope)?;
                 self.shared.insert(*id, reader);
             }
             return Ok(self.shared[id].clone());
         }
-        let gathers = plan.is::<CoalescePartitionsExec>() || plan.is::<SortPreservingMergeExec>();
+        let merges = plan.is::<SortPreservingMergeExec>();
+        let gathers = merges || plan.is::<CoalescePartitionsExec>();
         for (position, input) in inputs.iter_mut().enumerate() {
             let shared = position == 0 && shares_build_side(&plan) && count(&plan) > 1;
-            if shared && self.is_repeatable(input)? {
+            if shared && self.is_repeatable(input) {
                 continue;
             }
             *input = self.visit(input.clone(), scope)?;
-            if gathers && count(input) > 1 && !input.is::<ExchangeExec>() || shared && !self.is_repeatable(input)? {
-                *input = self.end_stage(input.clone(), false, scope)?;
+            if gathers && count(input) > 1 && !input.is::<ExchangeExec>() || shared && !self.is_repeatable(input) {
+                *input = self.gather(input.clone(), if merges { Spread::Runs } else { Spread::Heap }, scope)?;
             }
         }
         let plan = replace_children_if_necessary(plan, inputs)?;
-        match plan.downcast_ref::<RepartitionExec>() {
-            Some(repartition) if !repartition.preserve_order() => self.end_stage(plan, true, scope),
-            _ => Ok(plan),
-        }
+        if plan.is::<RepartitionExec>() { self.shuffle(&plan, scope) } else { Ok(plan) }
     }
 
-    /// Makes a stage of `plan`, and returns its reader.
-    fn end_stage(&mut self, mut plan: Plan, shuffles: bool, scope: Option<&Plan>) -> Result<Plan> {
-        let reader = ExchangeExec::in_place_of(&plan, self.stages.len());
-        let work = if shuffles { plan.children()[0] } else { &plan };
-        let partitions = count(work);
-        let divisions = if is_divisible(work, self.nodes) { self.tasks.min(partitions) } else { 1 };
-        let tasks: Vec<_> =
-            (0..divisions).map(|at| at * partitions / divisions..(at + 1) * partitions / divisions).collect();
+    /// Makes a stage of `plan`, all of whose rows go to one place.
+    fn gather(&mut self, plan: Plan, spread: Spread, scope: Option<&Plan>) -> Result<Plan> {
+        let (mut known, mut partitions) = (plan.equivalence_properties().clone(), count(&plan));
+        if spread == Spread::Heap && partitions > 1 {
+            known.clear_orderings();
+            known.clear_per_partition_constants();
+            partitions = 1;
+        }
+        self.end_stage(plan, spread, known, Partitioning::UnknownPartitioning(partitions), scope)
+    }
+
+    /// Makes a stage of a repartition's input. A key that is not a column is computed once and written with its row:
+    /// it may be volatile, and those who read the row may need it again.
+    fn shuffle(&mut self, repartition: &Plan, scope: Option<&Plan>) -> Result<Plan> {
+        let (mut rows, partitioning) = (repartition.children()[0].clone(), repartition.output_partitioning());
+        let mut columns = (0..rows.schema().fields().len()).map(|at| column_of(&rows, at)).collect_vec();
+        let mut place_of = |key: Arc<dyn PhysicalExpr>| {
+            key.downcast_ref::<Column>().map(Column::index).unwrap_or_else(|| {
+                columns.push((key, format!("key {}", columns.len())));
+                columns.len() - 1
+            })
+        };
+        let spread = match partitioning {
+            Partitioning::Hash(keys, _) => Spread::Hash(keys.iter().cloned().map(place_of).collect()),
+            Partitioning::Range(ranges) => {
+                let keys = ranges.ordering().iter().map(|term| term.expr.clone()).collect();
+                let column = place_of(Arc::new(RangeExpr::try_new(keys, ranges)?));
+                Spread::Range { column, slots: partitioning.partition_count() as u32 }
+            }
+            _ => Spread::Heap,
+        };
+        if columns.len() > rows.schema().fields().len() {
+            rows = Arc::new(ProjectionExec::try_new(columns, rows)?);
+        }
+        // An exchange keeps no order, so one that the repartition would have kept is made again.
+        let mut known = repartition.equivalence_properties().clone();
+        known.clear_orderings();
+        let reader = self.end_stage(rows, spread, known, partitioning.clone(), scope)?;
+        self.stages.iter_mut().rev().take(1).for_each(|stage| stage.repartition = Some(partitioning.clone()));
+        Ok(sorted(reader, repartition.output_ordering().cloned()))
+    }
+
+    /// Makes a stage of `plan`, and returns a reader of which `known` and `partitioning` are true.
+    fn end_stage(
+        &mut self,
+        mut plan: Plan,
+        spread: Spread,
+        known: EquivalenceProperties,
+        partitioning: Partitioning,
+        scope: Option<&Plan>,
+    ) -> Result<Plan> {
         if let Some(scope) = scope
-            && plan.exists(|node| any_expression(&**node, holds_subquery))?
+            && any_node(&plan, &|node| any_expression(node, holds_subquery))
         {
             let subqueries = scope.children().into_iter().skip(1).cloned();
             plan = replace_children_if_necessary(scope.clone(), [plan].into_iter().chain(subqueries).collect())?;
         }
-        let wave = self.first_free_wave(&plan, tasks.len())?;
-        self.stages.push(Stage { plan, shuffles, tasks, wave });
+        let reader =
+            ExchangeExec::new(self.first + self.stages.len(), spread.clone(), plan.schema(), known, partitioning);
+        let tasks = foreseen_tasks(&plan, &self.policy, self.nodes);
+        self.stages.push(Stage { plan, spread, repartition: None, tasks });
         Ok(Arc::new(reader))
     }
 
-    /// The first wave that comes after all the stages that `plan` reads, and has room for its tasks.
-    fn first_free_wave(&self, plan: &Plan, tasks: usize) -> Result<usize> {
-        let mut wave = 0;
-        plan.apply(|node| {
-            if let Some(reader) = node.downcast_ref::<ExchangeExec>() {
-                wave = wave.max(self.stages[reader.stage()].wave + 1);
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        let taken =
-            |wave| self.stages.iter().filter(|stage| stage.wave == wave).map(|stage| stage.tasks.len()).sum::<usize>();
-        while taken(wave) + tasks > MAX_TASKS_PER_WAVE {
-            wave += 1;
-        }
-        Ok(wave)
+    /// Whether every task may run `plan` for itself.
+    fn is_repeatable(&self, plan: &Plan) -> bool {
+        !any_node(plan, &|node| !is_plain(node) || self.nodes.bytes(node) > self.policy.sizing.inline_bytes)
     }
-
-    /// Whether every task may run `plan` for itself: it is cheap, and gives the same rows each time.
-    fn is_repeatable(&self, plan: &Plan) -> Result<bool> {
-        let differs_or_costs = |node: &Plan| {
-            let plain = node.children().is_empty()
-                || ["CoalescePartitionsExec", "CooperativeExec", "FilterExec", "ProjectionExec"].contains(&node.name());
-            let costly = self.nodes.bytes(node) > INLINE_BUILD_BYTES;
-            Ok(!plain || costly || node.fetch().is_some() || any_expression(&**node, is_volatile)?)
-        };
-        Ok(!plan.exists(differs_or_costs)?)
-    }
-}
-
-fn any_expression(node: &dyn ExecutionPlan, test: fn(&Arc<dyn PhysicalExpr>) -> bool) -> Result<bool> {
-    let mut found = false;
-    node.apply_expressions(&mut |expression| {
-        found |= test(expression);
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(found)
 }

@@ -1,13 +1,11 @@
 //! The operator that reads an earlier stage's output.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::{Schema, SchemaRef};
-use arrow::ipc::reader::StreamReader;
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
@@ -22,29 +20,42 @@ use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
 use datafusion_proto::protobuf;
-use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use mayfly_catalog::Store;
 use mayfly_dialect::IntoDataFusion;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::{Plan, Ticket};
+use crate::branches::leaves;
+use crate::pieces::{Output, Portion};
+use crate::{Plan, inbox, places};
 
-/// How much of one partition is fetched before it is needed.
-const READ_AHEAD_BYTES: u64 = 8 << 20;
-const READ_AHEAD_REQUESTS: u64 = 16;
-
-/// For each partition, the Arrow IPC streams that hold its rows, in order.
-pub(crate) type Pieces = Vec<Vec<Ticket>>;
+/// How much of one partition is fetched before it is needed. Sorted runs are all read at once, and share it.
+const READ_AHEAD_BYTES: u64 = 32 << 20;
 
 type Expression = Arc<dyn PhysicalExpr>;
 
+/// How a stage's rows are put into the slots of its output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Spread {
+    /// By the [place](crate::places) that these columns give.
+    Hash(Vec<usize>),
+    /// By the number in a column. Neighbouring slots may be read together, but none in parts.
+    Range { column: usize, slots: u32 },
+    /// Each partition's rows stay apart, in their order, to be merged.
+    Runs,
+    /// All in one slot, of which any part may be read anywhere.
+    Heap,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct ExchangeExec {
-    stage: usize,
-    /// Empty until the stage has run.
-    pieces: Pieces,
+    pub stage: usize,
+    pub spread: Spread,
+    /// The reader's own columns, and after them any keys that had to be computed.
+    pub stored: SchemaRef,
+    /// One for each partition, or none until the reader has been given its rows.
+    pub portions: Arc<[Portion]>,
     properties: Arc<PlanProperties>,
 }
 
@@ -53,7 +64,9 @@ pub(crate) struct ExchangeExec {
 #[derive(Serialize, Deserialize)]
 struct Encoded {
     stage: usize,
-    pieces: Pieces,
+    spread: Spread,
+    portions: Arc<[Portion]>,
+    stored: Bytes,
     schema: Bytes,
     partitions: usize,
     hashed_by: Option<Vec<Bytes>>,
@@ -65,20 +78,36 @@ struct Encoded {
 }
 
 impl ExchangeExec {
-    pub fn in_place_of(plan: &Plan, stage: usize) -> Self {
-        let known = plan.properties();
-        Self::new(stage, Vec::new(), known.eq_properties.clone(), known.partitioning.clone())
+    pub fn new(
+        stage: usize,
+        spread: Spread,
+        stored: SchemaRef,
+        known: EquivalenceProperties,
+        partitioning: Partitioning,
+    ) -> Self {
+        let properties = PlanProperties::new(known, partitioning, EmissionType::Incremental, Boundedness::Bounded);
+        Self { stage, spread, stored, portions: Arc::default(), properties: Arc::new(properties) }
     }
 
-    pub fn stage(&self) -> usize {
-        self.stage
+    /// The reader with a partition for each of `portions`.
+    pub fn bind(&self, portions: Vec<Portion>) -> Plan {
+        let partitioning = match &self.properties.partitioning {
+            Partitioning::Hash(keys, _) => Partitioning::Hash(keys.clone(), portions.len()),
+            _ => Partitioning::UnknownPartitioning(portions.len()),
+        };
+        let properties = Arc::new(PlanProperties::clone(&self.properties).with_partitioning(partitioning));
+        Arc::new(Self { portions: portions.into(), properties, ..self.clone() })
     }
 
-    /// The reader of some partitions of the stage's finished `output`.
-    pub fn bind(&self, output: &Pieces, partitions: Range<usize>) -> Self {
-        let pieces =
-            |(at, pieces): (usize, &Vec<Ticket>)| if partitions.contains(&at) { pieces.clone() } else { Vec::new() };
-        Self { pieces: output.iter().enumerate().map(pieces).collect(), ..self.clone() }
+    /// The reader of all of `output`. Unless that is sorted runs, its first partition has every row.
+    pub fn bind_whole(&self, output: &Output, folder: &str) -> Plan {
+        if self.spread == Spread::Runs && !output.pieces.is_empty() {
+            let runs = output.pieces.iter().map(|piece| piece.slot).dedup();
+            return self.bind(runs.map(|run| output.portion(folder, places::of(run..run + 1, output.slots))).collect());
+        }
+        let mut portions = vec![output.portion(folder, places::ALL)];
+        portions.resize(self.properties.partitioning.partition_count(), Portion::default());
+        self.bind(portions)
     }
 
     pub fn encode(&self, codec: &dyn PhysicalExtensionCodec) -> Result<Bytes> {
@@ -96,7 +125,9 @@ impl ExchangeExec {
         let known = &self.properties.eq_properties;
         let encoded = Encoded {
             stage: self.stage,
-            pieces: self.pieces.clone(),
+            spread: self.spread.clone(),
+            portions: self.portions.clone(),
+            stored: protobuf::Schema::try_from(&*self.stored)?.encode_to_vec().into(),
             schema: protobuf::Schema::try_from(&*self.schema())?.encode_to_vec().into(),
             partitions: self.properties.partitioning.partition_count(),
             hashed_by: match &self.properties.partitioning {
@@ -136,13 +167,18 @@ impl ExchangeExec {
             Some(keys) => Partitioning::Hash(keys.iter().map(unpack).try_collect()?, encoded.partitions),
             None => Partitioning::UnknownPartitioning(encoded.partitions),
         };
-        Ok(Self::new(encoded.stage, encoded.pieces, known, partitioning))
+        let stored = Arc::new(Schema::try_from(&message::<protobuf::Schema>(&encoded.stored)?)?);
+        Ok(Self { portions: encoded.portions, ..Self::new(encoded.stage, encoded.spread, stored, known, partitioning) })
     }
 
-    fn new(stage: usize, pieces: Pieces, known: EquivalenceProperties, partitioning: Partitioning) -> Self {
-        let properties = PlanProperties::new(known, partitioning, EmissionType::Incremental, Boundedness::Bounded);
-        Self { stage, pieces, properties: Arc::new(properties) }
+    pub fn read_ahead_bytes(&self) -> u64 {
+        READ_AHEAD_BYTES / if self.spread == Spread::Runs { self.portions.len().max(1) as u64 } else { 1 }
     }
+}
+
+/// The readers in `plan`.
+pub(crate) fn readers(plan: &Plan) -> Vec<&ExchangeExec> {
+    leaves(plan).into_iter().filter_map(|leaf| leaf.downcast_ref()).collect()
 }
 
 pub(crate) fn holds_subquery(expression: &Expression) -> bool {
@@ -187,17 +223,8 @@ impl ExecutionPlan for ExchangeExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let store = context.session_config().get_extension::<Store>();
         let unbound = || internal_datafusion_err!("stage {} has no output to read", self.stage + 1);
-        let (store, pieces) = store.zip(self.pieces.get(partition).cloned()).ok_or_else(unbound)?;
-        let largest = pieces.iter().map(|piece| piece.span.length).max().unwrap_or(1);
-        let read = move |piece: Ticket| {
-            let store = store.clone();
-            async move {
-                let batches = StreamReader::try_new(store.read(&piece.key, piece.span).await.df()?.reader(), None)?;
-                Result::<_>::Ok(stream::iter(batches).err_into())
-            }
-        };
-        let ahead = (READ_AHEAD_BYTES / largest).clamp(1, READ_AHEAD_REQUESTS) as usize;
-        let batches = stream::iter(pieces).map(read).buffered(ahead).try_flatten();
+        let (store, portion) = store.zip(self.portions.get(partition)).ok_or_else(unbound)?;
+        let batches = inbox::read(self, portion, store, context.session_config().batch_size());
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 }

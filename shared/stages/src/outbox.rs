@@ -1,98 +1,217 @@
 //! Writing a task's output: objects of Arrow IPC streams, from which each reader takes only its own ranges.
 
-use arrow::array::RecordBatch;
-use arrow::compute::BatchCoalescer;
-use arrow::datatypes::SchemaRef;
+use std::collections::BTreeMap;
+
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take_arrays;
+use arrow::datatypes::{SchemaRef, UInt64Type};
 use arrow::error::ArrowError;
 use arrow::ipc::CompressionType;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use mayfly_catalog::{Result, Span, Store};
-use mayfly_dialect::IntoSql;
-use serde::Serialize;
+use datafusion::common::runtime::SpawnedTask;
+use mayfly_catalog::{Error, Result, Store};
+use mayfly_dialect::{IntoSql, size_of_rows};
+use serde::{Deserialize, Serialize};
 
-use crate::exchange::Pieces;
-use crate::ticket::new_key;
-use crate::{Receipt, Ticket};
+use crate::exchange::Spread;
+use crate::narrow::{Narrower, batch_of, unshared};
+use crate::pieces::{Output, Piece};
+use crate::ticket::new_object;
+use crate::{Parcel, Receipt, Ticket, places};
 
-/// Most tasks write one object. A larger output goes on in another, which bounds the task's memory.
-const OBJECT_BYTES: usize = 64 << 20;
-/// The most that a reader must hold to decode any rows.
-const PIECE_BYTES: usize = 4 << 20;
-/// Shared among the partitions, while their rows wait to fill a batch.
-const WAITING_ROWS: usize = 1 << 18;
+const BATCH_ROWS: usize = 8192;
+/// Rows wait until each slot would get a batch of this many, or until they reach one of the bounds below.
+const WAITING_ROWS_PER_SLOT: usize = BATCH_ROWS / 4 * 3;
+const WAITING_BYTES: usize = 16 << 20;
+/// A few views can keep a whole page of text alive.
+const WAITING_BATCHES: usize = 128;
+
+/// How the tasks of a stage write.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Writing {
+    pub folder: String,
+    pub spread: Spread,
+    /// For sorted runs, each task has as many as it has partitions.
+    pub slots: u32,
+    /// About the most that a reader must hold to decode any rows.
+    pub piece_bytes: usize,
+    pub object_bytes: usize,
+}
 
 pub(crate) struct Outbox {
     store: Store,
-    folder: String,
-    schema: SchemaRef,
-    partitions: Vec<Partition>,
-    key: String,
-    object: Vec<u8>,
-    pieces: Pieces,
+    writing: Writing,
+    waiting: Waiting,
+    narrower: Narrower,
+    /// The pieces of the next object, by their slots. The last of each may still grow.
+    drafts: BTreeMap<u32, Vec<Draft>>,
+    draft_bytes: usize,
+    /// One object is stored while the next is made.
+    storing: Option<SpawnedTask<Result<()>>>,
+    output: Output,
 }
 
-struct Partition {
-    /// It also copies sparse string views, which would otherwise drag their whole buffers along.
-    waiting: BatchCoalescer,
-    piece: Option<StreamWriter<Vec<u8>>>,
+#[derive(Default)]
+struct Waiting {
+    batches: Vec<RecordBatch>,
+    /// Each row's.
+    slots: Vec<u32>,
+    bytes: usize,
+}
+
+struct Draft {
+    writer: StreamWriter<Vec<u8>>,
+    schema: SchemaRef,
+    rows: u64,
+    bytes: u64,
 }
 
 impl Outbox {
-    pub fn new(store: Store, folder: &str, schema: SchemaRef, partitions: usize) -> Self {
-        let batch_rows = (WAITING_ROWS / partitions).clamp(512, 8192);
-        let partition = |_| Partition { waiting: BatchCoalescer::new(schema.clone(), batch_rows), piece: None };
-        Self {
-            store,
-            folder: folder.to_owned(),
-            partitions: (0..partitions).map(partition).collect(),
-            schema,
-            key: new_key(folder),
-            object: Vec::new(),
-            pieces: vec![Vec::new(); partitions],
-        }
+    pub fn new(store: Store, writing: Writing) -> Self {
+        let (waiting, narrower, drafts) = Default::default();
+        let output = Output { slots: writing.slots, ..Output::default() };
+        Self { store, writing, waiting, narrower, drafts, draft_bytes: 0, storing: None, output }
     }
 
-    pub async fn push(&mut self, partition: usize, batch: RecordBatch) -> Result<()> {
-        self.partitions[partition].waiting.push_batch(batch).sql()?;
-        self.drain(partition, PIECE_BYTES.min(OBJECT_BYTES / self.partitions.len())).sql()?;
-        if self.object.len() >= OBJECT_BYTES {
-            let key = std::mem::replace(&mut self.key, new_key(&self.folder));
-            self.store.put_scratch(&key, std::mem::take(&mut self.object).into()).await?;
+    /// `run` numbers the task's partitions from 0.
+    pub async fn push(&mut self, run: usize, batch: RecordBatch) -> Result<()> {
+        let (Writing { spread, slots: count, .. }, Waiting { batches, slots, bytes }) =
+            (&self.writing, &mut self.waiting);
+        let rows = batch.num_rows();
+        match spread {
+            _ if rows == 0 => return Ok(()),
+            Spread::Hash(keys) => {
+                slots.extend(places::of_rows(&batch, keys).sql()?.map(|place| places::slot(place, *count)));
+            }
+            Spread::Range { column, .. } => {
+                slots.extend(batch.column(*column).as_primitive::<UInt64Type>().values().iter().map(|at| *at as u32));
+            }
+            Spread::Runs => slots.resize(slots.len() + rows, run as u32),
+            Spread::Heap => slots.resize(slots.len() + rows, 0),
+        }
+        *bytes += size_of_rows(&batch);
+        batches.push(batch);
+        let filling = if *spread == Spread::Runs { 1 } else { *count as usize };
+        if slots.len() >= filling * WAITING_ROWS_PER_SLOT
+            || *bytes >= WAITING_BYTES.min(self.writing.object_bytes)
+            || batches.len() >= WAITING_BATCHES
+        {
+            self.scatter().sql()?;
+        }
+        if self.draft_bytes >= self.writing.object_bytes {
+            let (object, store) = (self.seal().await?, self.store.clone());
+            self.storing = Some(SpawnedTask::spawn(async move { object.send(&store).await }));
         }
         Ok(())
     }
 
     /// Writes the rest, with the receipt at its end, and returns the receipt's ticket.
     pub async fn finish<N: Serialize>(mut self, note: N) -> Result<Ticket> {
-        for partition in 0..self.partitions.len() {
-            self.partitions[partition].waiting.finish_buffered_batch().sql()?;
-            self.drain(partition, 0).sql()?;
-        }
-        let receipt = mayfly_catalog::encode(&Receipt { pieces: self.pieces, note })?;
-        let span = Span::append(&mut self.object, &receipt);
-        self.store.put_scratch(&self.key, self.object.into()).await?;
-        Ok(Ticket { key: self.key, span })
+        self.scatter().sql()?;
+        let mut object = self.seal().await?;
+        let receipt = object.add(&Receipt { output: self.output, note })?;
+        object.send(&self.store).await.map(|()| receipt)
     }
 
-    /// Encodes the partition's full batches, and ends its piece if that has reached `piece_bytes`.
-    fn drain(&mut self, partition: usize, piece_bytes: usize) -> Result<(), ArrowError> {
-        let Partition { waiting, piece } = &mut self.partitions[partition];
-        while let Some(batch) = waiting.next_completed_batch() {
-            let writer = match piece {
-                Some(writer) => writer,
-                None => {
-                    // The network is a function's narrowest part; a local disk is not.
-                    let compression = (!self.store.is_local()).then_some(CompressionType::LZ4_FRAME);
-                    let options = IpcWriteOptions::default().try_with_compression(compression)?;
-                    piece.insert(StreamWriter::try_new_with_options(Vec::new(), &self.schema, options)?)
-                }
-            };
-            writer.write(&batch)?;
+    /// Encodes the waiting rows, slot by slot, each slot's in their order.
+    fn scatter(&mut self) -> Result<(), ArrowError> {
+        let Waiting { batches, slots, .. } = std::mem::take(&mut self.waiting);
+        let Some(&first) = slots.first() else { return Ok(()) };
+        let all = self.narrower.concat(&batches)?;
+        let widths = batches[0].columns().iter().zip(all.columns()).map(|(wide, narrow)| {
+            wide.data_type().primitive_width().unwrap_or(0) - narrow.data_type().primitive_width().unwrap_or(0)
+        });
+        let saved: usize = widths.sum();
+        drop(batches);
+        if slots.iter().all(|slot| *slot == first) {
+            return in_batches(0, slots.len())
+                .try_for_each(|(at, rows)| self.write(first, &all.slice(at, rows), saved));
         }
-        if let Some(writer) = piece.take_if(|writer| writer.get_ref().len() >= piece_bytes) {
-            let span = Span::append(&mut self.object, &writer.into_inner()?);
-            self.pieces[partition].push(Ticket { key: self.key.clone(), span });
+        let (order, ends) = by_slot(&slots, self.writing.slots);
+        let mut start = 0;
+        for (slot, end) in (0..).zip(ends) {
+            for (at, rows) in in_batches(start, end) {
+                let columns = take_arrays(all.columns(), &order.slice(at, rows), None)?;
+                self.write(slot, &batch_of(all.schema(), columns, rows)?, saved)?;
+            }
+            start = end;
         }
         Ok(())
     }
+
+    /// Each row is `saved` bytes narrower than it will be when it is read.
+    fn write(&mut self, slot: u32, batch: &RecordBatch, saved: usize) -> Result<(), ArrowError> {
+        let (schema, rows) = (batch.schema(), batch.num_rows());
+        let drafts = self.drafts.entry(slot).or_default();
+        let has_room = |last: &mut Draft| last.schema == schema && last.size() < self.writing.piece_bytes;
+        let mut draft = match drafts.pop_if(has_room) {
+            Some(last) => {
+                self.draft_bytes -= last.size();
+                last
+            }
+            None => Draft::new(schema.clone(), &self.store)?,
+        };
+        draft.writer.write(&batch_of(schema, batch.columns().iter().map(unshared).collect(), rows)?)?;
+        (draft.rows, draft.bytes) =
+            (draft.rows + rows as u64, draft.bytes + (size_of_rows(batch) + saved * rows) as u64);
+        self.draft_bytes += draft.size();
+        drafts.push(draft);
+        Ok(())
+    }
+
+    /// Makes an object of the drafts, once the one before has been stored.
+    async fn seal(&mut self) -> Result<Parcel> {
+        if let Some(storing) = self.storing.take() {
+            storing.await.map_err(Error::internal)??;
+        }
+        let (object, bytes) = (new_object(), std::mem::take(&mut self.draft_bytes));
+        // The rest is for the streams' ends and the receipt.
+        let mut parcel = Parcel::named(&self.writing.folder, object, bytes + bytes / 16);
+        self.output.objects += u64::from(bytes > 0);
+        for (slot, drafts) in std::mem::take(&mut self.drafts) {
+            for Draft { writer, rows, bytes, .. } in drafts {
+                let span = parcel.append(&writer.into_inner().sql()?);
+                self.output.pieces.push(Piece { slot, object, span, rows: 0..rows, bytes });
+            }
+        }
+        Ok(parcel)
+    }
+}
+
+impl Draft {
+    fn new(schema: SchemaRef, store: &Store) -> Result<Self, ArrowError> {
+        // The network is a function's narrowest part; a local disk is not.
+        let compression = (!store.is_local()).then_some(CompressionType::LZ4_FRAME);
+        let options = IpcWriteOptions::default().try_with_compression(compression)?;
+        Ok(Self {
+            writer: StreamWriter::try_new_with_options(Vec::new(), &schema, options)?,
+            schema,
+            rows: 0,
+            bytes: 0,
+        })
+    }
+
+    fn size(&self) -> usize {
+        self.writer.get_ref().len()
+    }
+}
+
+/// The rows' numbers in the order of their slots, and where each slot's rows end.
+fn by_slot(slots: &[u32], count: u32) -> (UInt32Array, Vec<usize>) {
+    let mut next = vec![0; count as usize];
+    slots.iter().for_each(|slot| next[*slot as usize] += 1);
+    let mut start = 0;
+    next.iter_mut().for_each(|rows| (*rows, start) = (start, start + *rows));
+    let mut order = vec![0; slots.len()];
+    for (row, slot) in (0..).zip(slots) {
+        order[next[*slot as usize]] = row;
+        next[*slot as usize] += 1;
+    }
+    (order.into(), next)
+}
+
+/// The starts and lengths of batches of equal size.
+fn in_batches(start: usize, end: usize) -> impl Iterator<Item = (usize, usize)> {
+    let rows = (end - start).div_ceil((end - start).div_ceil(BATCH_ROWS).max(1)).max(1);
+    (start..end).step_by(rows).map(move |at| (at, rows.min(end - at)))
 }

@@ -1,35 +1,40 @@
-//! Running some partitions of a stage.
+//! Running a share of a stage.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::metrics::Time;
-use datafusion::physical_plan::repartition::BatchPartitioner;
-use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 use futures::TryStreamExt;
-use futures::stream::select_all;
-use mayfly_catalog::{Result, Store};
+use mayfly_catalog::{Error, Result, Store};
 use mayfly_dialect::IntoSql;
 use serde::{Deserialize, Serialize};
 
-use crate::exchange::Pieces;
-use crate::outbox::Outbox;
-use crate::partitions::count;
+use crate::branches::{Branch, branches, replace_leaves};
+use crate::chain::{self, ChainExec};
+use crate::exchange::Spread;
+use crate::joins::with_spilling_joins;
+use crate::outbox::{Outbox, Writing};
+use crate::pieces::Output;
+use crate::shuffle::Unit;
 use crate::{Nodes, Plan, Ticket, codec};
 
-/// All that a worker needs. It may run any number of times: each attempt writes under names of its own.
+/// What a worker is given. It may run any number of times: each attempt writes under names of its own.
 #[derive(Serialize, Deserialize)]
 pub struct Task {
-    pub(crate) plan: Bytes,
-    pub(crate) shuffles: bool,
-    pub(crate) partitions: Range<usize>,
-    /// Where its output goes.
-    pub(crate) folder: String,
+    /// See [`crate::Site::outcomes`].
+    pub outcomes: Option<String>,
+    pub(crate) brief: Ticket,
+    /// At most one for each branch.
+    pub(crate) lots: Vec<Lot>,
+    /// No other task whose output counts for the stage has the same.
+    pub(crate) number: usize,
+    pub(crate) at_once: usize,
+    /// How many tasks before it have had its rows, and found them too many.
+    pub(crate) splits: u32,
+    pub(crate) spills: bool,
 }
 
 /// A task, with what helps to schedule it.
@@ -46,55 +51,119 @@ pub struct Assignment {
 /// What one attempt at a task wrote.
 #[derive(Serialize, Deserialize)]
 pub struct Receipt<N> {
-    pub(crate) pieces: Pieces,
+    pub(crate) output: Output,
     pub note: N,
 }
 
+/// A task that is ready to run.
+pub struct Opened {
+    pub(crate) plan: Plan,
+    pub(crate) writing: Writing,
+    partitions: Vec<usize>,
+    at_once: usize,
+    /// That of its one partition, if the plan's top names things by it.
+    number: Option<usize>,
+}
+
+/// What the tasks of a stage have in common. It is stored once.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Brief {
+    pub template: Bytes,
+    pub writing: Writing,
+}
+
+/// A task's share of one branch.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Lot {
+    pub branch: usize,
+    pub rows: Rows,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Rows {
+    Whole,
+    /// Some partitions of the branch's leaves. Those that are the caller's come with only what these need.
+    Partitions {
+        range: Range<usize>,
+        leaves: Vec<Option<Bytes>>,
+    },
+    /// Partitions made of earlier stages' rows.
+    Units(Vec<Unit>),
+}
+
 impl Task {
+    pub async fn open(&self, store: &Store, nodes: &'static dyn Nodes, context: &TaskContext) -> Result<Opened> {
+        let Brief { template, mut writing } = self.brief.read(store).await?;
+        let template = codec::decode(&template, nodes, context)?;
+        let (planned, mut own) = (branches(&template, nodes), HashMap::new());
+        for Lot { branch, rows } in &self.lots {
+            let places = planned[*branch].leaves.iter().map(|leaf| leaf.at);
+            own.extend(places.zip(rows.leaves(&planned[*branch], nodes, context)?));
+        }
+        let mut plan = replace_leaves(template, |at, _| own.remove(&at)).sql()?;
+
+        let bound = branches(&plan, nodes);
+        if bound.len() != planned.len() {
+            return Err(Error::internal("a stage has changed its shape on a worker"));
+        }
+        let (mut partitions, mut at_once) =
+            (Vec::new(), self.at_once.min(context.session_config().target_partitions()));
+        for Lot { branch, rows } in &self.lots {
+            let all = bound[*branch].partitions.clone();
+            match rows {
+                Rows::Partitions { range, .. } => partitions.extend(all.start + range.start..all.start + range.end),
+                Rows::Units(_) => partitions.extend(all),
+                Rows::Whole => {
+                    // The partitions of an operator that was left whole may wait for each other.
+                    at_once = at_once.max(all.len());
+                    partitions.extend(all);
+                }
+            }
+        }
+        if self.spills {
+            plan = with_spilling_joins(plan).sql()?;
+        }
+        if writing.spread == Spread::Runs {
+            writing.slots = partitions.len() as u32;
+        }
+        Ok(Opened { number: nodes.is_numbered(&plan).then_some(self.number), plan, writing, partitions, at_once })
+    }
+}
+
+impl Opened {
     /// Returns the ticket of a [`Receipt`]. `note` is called when all rows have been produced.
     pub async fn run<N: Serialize>(
         self,
-        nodes: &'static dyn Nodes,
         store: &Store,
         context: Arc<TaskContext>,
         note: impl FnOnce() -> N,
     ) -> Result<Ticket> {
-        let stage = codec::decode(&self.plan, nodes, &context)?;
-        let mut outbox = Outbox::new(store.clone(), &self.folder, stage.schema(), count(&stage));
-        let (plan, mut partitioner) = if self.shuffles {
-            let (plan, partitioning) = without_repartition(stage)?;
-            let partitioner = BatchPartitioner::try_new(partitioning, Time::new(), self.partitions.start, count(&plan));
-            (plan, Some(partitioner.sql()?))
-        } else {
-            (stage, None)
-        };
-        // All partitions run at once: those of an operator that was left whole wait for each other.
-        let start = |partition| {
-            let batches = spawn_buffered(plan.execute(partition, context.clone()).sql()?, 2);
-            Ok(batches.map_ok(move |batch| (partition, batch)))
-        };
-        let mut batches = select_all(self.partitions.map(start).collect::<Result<Vec<_>>>()?);
-        while let Some((partition, batch)) = batches.try_next().await.sql()? {
-            match &mut partitioner {
-                None => outbox.push(partition, batch).await?,
-                Some(partitioner) => {
-                    for part in partitioner.partition_iter(batch).sql()? {
-                        let (partition, batch) = part.sql()?;
-                        outbox.push(partition, batch).await?;
-                    }
-                }
-            }
+        let Self { mut plan, writing, mut partitions, at_once, number } = self;
+        if let Some(number) = number {
+            let rows = ChainExec::new(plan.children()[0].clone(), partitions, at_once, number + 1);
+            (plan, partitions) = (replace_children_if_necessary(plan, vec![Arc::new(rows)]).sql()?, vec![number]);
         }
+        let mut outbox = Outbox::new(store.clone(), writing);
+        let mut batches = chain::run(plan, partitions, at_once, context);
+        while let Some((run, batch)) = batches.try_next().await.sql()? {
+            outbox.push(run, batch).await?;
+        }
+        drop(batches);
         outbox.finish(note()).await
     }
 }
 
-fn without_repartition(stage: Plan) -> Result<(Plan, Partitioning)> {
-    let partitioning = stage.output_partitioning().clone();
-    let mut inputs: Vec<Plan> = stage.children().into_iter().cloned().collect();
-    if !stage.is::<ScalarSubqueryExec>() {
-        return Ok((inputs.swap_remove(0), partitioning));
+impl Rows {
+    /// The branch's leaves with these rows.
+    pub(crate) fn leaves(&self, branch: &Branch, nodes: &dyn Nodes, context: &TaskContext) -> Result<Vec<Plan>> {
+        match self {
+            Self::Whole => Ok(Vec::new()),
+            Self::Partitions { leaves, .. } => (leaves.iter().zip(&branch.leaves))
+                .map(|(own, leaf)| own.as_ref().map_or(Ok(leaf.plan.clone()), |own| nodes.decode(own, &[], context)))
+                .collect(),
+            Self::Units(units) => Ok((branch.readers().into_iter().enumerate())
+                .map(|(at, reader)| reader.bind(units.iter().map(|unit| unit.0[at].clone()).collect()))
+                .collect()),
+        }
     }
-    inputs[0] = inputs[0].children()[0].clone();
-    Ok((replace_children_if_necessary(stage, inputs).sql()?, partitioning))
 }

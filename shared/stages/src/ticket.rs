@@ -15,20 +15,25 @@ pub struct Ticket {
     pub(crate) span: Span,
 }
 
+/// Values that are stored together, in one new object. Their tickets are good once it has been sent.
+pub struct Parcel {
+    key: String,
+    object: Vec<u8>,
+}
+
+/// A value that travels with its holder while it is small. A large one is stored once, and read when it is needed.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Kept<T> {
+    Here(T),
+    Stored(Ticket),
+}
+
 impl Ticket {
-    /// Stores `first` and `others` in one new object under `folder`.
-    pub async fn write(
-        store: &Store,
-        folder: &str,
-        first: &impl Serialize,
-        others: &[impl Serialize],
-    ) -> Result<(Ticket, Vec<Ticket>)> {
-        let (key, mut object) = (new_key(folder), Vec::new());
-        let mut add = |bytes: bytes::Bytes| Ticket { key: key.clone(), span: Span::append(&mut object, &bytes) };
-        let first = add(mayfly_catalog::encode(first)?);
-        let others = others.iter().map(|value| mayfly_catalog::encode(value).map(&mut add)).collect::<Result<_>>()?;
-        store.put_scratch(&key, object.into()).await?;
-        Ok((first, others))
+    /// Stores `value` in a new object under `folder`.
+    pub async fn write(store: &Store, folder: &str, value: &impl Serialize) -> Result<Ticket> {
+        let mut parcel = Parcel::new(folder);
+        let ticket = parcel.add(value)?;
+        parcel.send(store).await.map(|()| ticket)
     }
 
     pub async fn read<T: DeserializeOwned>(&self, store: &Store) -> Result<T> {
@@ -36,9 +41,55 @@ impl Ticket {
     }
 }
 
-/// A name that no other attempt at the same step will choose.
-pub(crate) fn new_key(folder: &str) -> String {
-    format!("{folder}/{:016x}", Uuid::new_v4().as_u64_pair().1)
+impl Parcel {
+    pub fn new(folder: &str) -> Self {
+        Self::named(folder, new_object(), 0)
+    }
+
+    pub fn add(&mut self, value: &impl Serialize) -> Result<Ticket> {
+        Ok(Ticket { span: self.append(&mayfly_catalog::encode(value)?), key: self.key.clone() })
+    }
+
+    pub async fn send(self, store: &Store) -> Result<()> {
+        store.put_scratch(&self.key, self.object.into()).await
+    }
+
+    pub(crate) fn named(folder: &str, object: u64, capacity: usize) -> Self {
+        Self { key: key_of(folder, object), object: Vec::with_capacity(capacity) }
+    }
+
+    pub(crate) fn append(&mut self, bytes: &[u8]) -> Span {
+        Span::append(&mut self.object, bytes)
+    }
+}
+
+impl<T: Clone + Serialize + DeserializeOwned> Kept<T> {
+    pub async fn load(&self, store: &Store) -> Result<T> {
+        match self {
+            Self::Here(value) => Ok(value.clone()),
+            Self::Stored(ticket) => ticket.read(store).await,
+        }
+    }
+
+    pub fn stow_if(&mut self, parcel: &mut Parcel, is_large: impl FnOnce(&T) -> bool) -> Result<()> {
+        if let Self::Here(value) = self
+            && is_large(value)
+        {
+            *self = Self::Stored(parcel.add(value)?);
+        }
+        Ok(())
+    }
+}
+
+/// A number that no other attempt at the same step will choose. All its digits are random, which spreads requests over
+/// S3's partitions.
+pub(crate) fn new_object() -> u64 {
+    let (high, low) = Uuid::new_v4().as_u64_pair();
+    high ^ low
+}
+
+pub(crate) fn key_of(folder: &str, object: u64) -> String {
+    format!("{folder}/{object:016x}")
 }
 
 impl fmt::Display for Ticket {

@@ -97,8 +97,12 @@ impl Warehouse {
     ) -> Result<Summary> {
         let start = |Assignment { task, .. }| {
             let warehouse = self.clone();
-            SpawnedTask::spawn(async move { warehouse.work(&task).await })
-                .map(|ended| ended.map_err(Error::internal)?)
+            SpawnedTask::spawn(async move { warehouse.work(&task).await }).map(|ended| {
+                match ended.map_err(Error::internal)? {
+                    Err(error) if !crate::work::is_too_large(&error) => Err(error),
+                    output => Ok(output),
+                }
+            })
         };
         loop {
             match step {
@@ -106,7 +110,7 @@ impl Warehouse {
                 Step::Wave { job, tasks } => {
                     let turn = self.machine.queue.enter(u64::MAX).await;
                     let outputs: Vec<_> =
-                        stream::iter(tasks).map(start).buffered(self.machine.cores).map_ok(Ok).try_collect().await?;
+                        stream::iter(tasks).map(start).buffered(self.machine.cores).try_collect().await?;
                     drop(turn);
                     step = self.merge(session, &job, &outputs, sink).await?;
                 }

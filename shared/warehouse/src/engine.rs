@@ -110,7 +110,7 @@ pub(crate) enum Layout {
     Local,
     /// The same with sort-merge joins, which can spill where hash joins cannot.
     Spilling,
-    /// To be cut into stages of this many tasks.
+    /// To be cut into stages, with this many partitions.
     Stages(usize),
 }
 

@@ -68,7 +68,7 @@ pub use describe::Description;
 pub use mayfly_catalog::Progress;
 pub use mayfly_dialect::{Parameter, ResultColumn, Style, is_complete, split_script, with_parameters};
 pub use mayfly_sources::Stdin;
-pub use mayfly_stages::{Assignment, Ticket};
+pub use mayfly_stages::{Assignment, Sizing, Ticket};
 pub use plan::{Request, Step};
 pub use result::{RowSink, Rows, Stats, Summary};
 pub use session::{Session, TransactionStatus};

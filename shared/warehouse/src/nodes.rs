@@ -113,6 +113,28 @@ impl Nodes for OwnNodes {
         }
     }
 
+    fn dealt(&self, leaf: &Plan, partitions: usize) -> Option<Plan> {
+        if let Some(copy) = leaf.downcast_ref::<CopyExec>() {
+            Some(Arc::new(copy.dealt(partitions)?))
+        } else if let Some(external) = leaf.downcast_ref::<ExternalExec>() {
+            Some(Arc::new(external.dealt(partitions)?))
+        } else {
+            Some(Arc::new(scan_of(leaf)?.dealt(partitions)?))
+        }
+    }
+
+    fn affinity(&self, leaf: &Plan) -> Option<u64> {
+        scan_of(leaf)?.affinity()
+    }
+
+    fn passes_rows(&self, node: &Plan) -> bool {
+        node.is::<FusedScanExec>() || node.is::<PassthroughExec>()
+    }
+
+    fn is_numbered(&self, node: &Plan) -> bool {
+        node.is::<UnloadExec>()
+    }
+
     fn bytes(&self, node: &Plan) -> u64 {
         let outside =
             || node.downcast_ref().map(CopyExec::bytes).or_else(|| node.downcast_ref().map(ExternalExec::bytes));

@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use mayfly_catalog::{Changes, DataFile, Error, Result, SqlState, Stamp, Table, TableId};
 use mayfly_dialect::{IntoSql, ResultColumn};
 use mayfly_sources::{CopyExec, Unloading};
-use mayfly_stages::{Cut, Job, MAX_TASKS_PER_STAGE, Nodes};
+use mayfly_stages::{Cut, Job, Nodes, Policy};
 use mayfly_storage::{Change, ChangeExec, Edits, Rewrite, WriteExec, written_files};
 use serde::{Deserialize, Serialize};
 
@@ -25,10 +25,6 @@ use crate::statements::sync::Mirror;
 use crate::statements::unload;
 use crate::{RowSink, Rows, Session, Stats, Summary, Warehouse};
 
-/// A function reads this much in a little over a second, and has the memory to join it.
-const TASK_BYTES: u64 = 96 << 20;
-/// Below this, one function is done before a state machine would be.
-const FANOUT_BYTES: u64 = 256 << 20;
 /// A smaller load is not split among cores, so that it makes one file and keeps its order.
 const SPLIT_LOAD_BYTES: u64 = 4 << 20;
 /// Small statements and very long ones may still be in the way of one that is to run alone.
@@ -103,13 +99,14 @@ impl Pipeline {
         .sql()?;
         warehouse.progress.expect(bytes);
 
-        let by_size =
-            (warehouse.options.auto_fanout && bytes > FANOUT_BYTES).then(|| bytes.div_ceil(TASK_BYTES) as usize);
-        let tasks = session.fanout.or(by_size).unwrap_or(1).min(MAX_TASKS_PER_STAGE);
-        if tasks > 1 {
-            let layout = Layout::Stages(tasks);
-            let engine = Engine::new(warehouse, session, layout);
-            if let Some(cut) = mayfly_stages::cut(self.physical(&engine, layout).await?, tasks, &OwnNodes)? {
+        let sizing = warehouse.options.sizing;
+        if session.fanout.map_or(warehouse.options.auto_fanout && bytes > sizing.fanout_bytes, |tasks| tasks > 1) {
+            let policy = Policy::new(sizing, session.fanout, bytes, warehouse.machine.memory_bytes);
+            let layout = Layout::Stages(policy.partitions);
+            let mut engine = Engine::new(warehouse, session, layout);
+            let optimizer = &mut engine.state.config_mut().options_mut().optimizer;
+            optimizer.hash_join_single_partition_threshold = policy.broadcast_bytes as usize;
+            if let Some(cut) = mayfly_stages::cut(self.physical(&engine, layout).await?, policy, &OwnNodes)? {
                 match Job::new(&cut, &OwnNodes, &engine.state.task_ctx()) {
                     Ok(job) => return Ok((Placement::Workers(cut, job), stats)),
                     Err(reason) => return Ok((Placement::Here(plan, Some(reason)), stats)),

@@ -95,7 +95,7 @@ impl Routine {
                 Ok(Reached::Wave(inner, tasks)) => {
                     let lease = (TASKS_LEASE * tasks.len().div_ceil(TASKS_AT_ONCE) as u32).max(BLOCK_LEASE * 4);
                     let (folder, stored) = (scratch_folder(&self.scene.request), Stored::<(), _>::Routine(self, inner));
-                    let (job, _) = Ticket::write(warehouse.store(), &folder, &stored, &[(); 0]).await?;
+                    let job = Ticket::write(warehouse.store(), &folder, &stored).await?;
                     warehouse.renew(&holder, lease).await;
                     Ok(Step::Wave { job, tasks })
                 }

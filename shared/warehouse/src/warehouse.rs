@@ -6,6 +6,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use mayfly_catalog::{Catalog, Progress, Result, Snapshot, Store, Transaction};
 use mayfly_sources::{Access, Stdin};
+use mayfly_stages::Sizing;
 use mayfly_storage::{FusedCounts, InstructionSet};
 use uuid::Uuid;
 
@@ -25,6 +26,7 @@ pub struct Options {
     pub local_files: bool,
     /// Large statements fan out unasked. That helps only where tasks get machines of their own.
     pub auto_fanout: bool,
+    pub sizing: Sizing,
     pub prices: Prices,
     /// For the fused scan. The default is the best that the processor has.
     pub instruction_set: InstructionSet,
@@ -40,6 +42,7 @@ impl Default for Options {
             memory_bytes: None,
             local_files: true,
             auto_fanout: false,
+            sizing: Sizing::default(),
             prices: Prices::default(),
             instruction_set: InstructionSet::best(),
             clock: Clock::default(),

@@ -1,6 +1,6 @@
 //! `work`: runs one task. A worker writes data files and scratch objects, and never commits.
 
-use mayfly_catalog::Result;
+use mayfly_catalog::{Error, Result, SqlState};
 use mayfly_stages::{Task, Ticket};
 use serde::de::DeserializeOwned;
 
@@ -11,17 +11,20 @@ use crate::{Session, Warehouse};
 
 impl Warehouse {
     /// Returns the ticket of the task's output. May be repeated, also at the same time.
+    ///
+    /// If it runs out of memory or of room to spill, give the error to [`Self::merge`], which splits the task.
     pub async fn work(&self, task: &Ticket) -> Result<Ticket> {
-        let (task, outcomes): (Task, Option<String>) = task.read(self.store()).await?;
+        let task: Task = task.read(self.store()).await?;
         // Settings shape a plan; they have no part in running it.
         let mut engine = Engine::new(self, &Session::default(), Layout::Local);
         let ledger = engine.open_ledger();
-        let note = || (engine.scanned(), ledger.report());
-        let running = task.run(&OwnNodes, self.store(), engine.state.task_ctx(), note);
-        match (self.machine.watch(running).await, outcomes) {
-            (Err(error), _) if is_passing(&error) => Err(error),
+        let (context, note) = (engine.state.task_ctx(), || (engine.scanned(), ledger.report()));
+        let running =
+            async { task.open(self.store(), &OwnNodes, &context).await?.run(self.store(), context, note).await };
+        match (self.machine.watch(running).await, &task.outcomes) {
+            (Err(error), _) if is_passing(&error) || is_too_large(&error) => Err(error),
             // The error of an inner statement is its routine's to deal with, so it must get as far as `merge`.
-            (outcome, Some(folder)) => Ok(Ticket::write(self.store(), &folder, &outcome, &[(); 0]).await?.0),
+            (outcome, Some(folder)) => Ticket::write(self.store(), folder, &outcome).await,
             (outcome, None) => outcome,
         }
     }
@@ -33,4 +36,9 @@ impl Warehouse {
             false => output.read(self.store()).await,
         }
     }
+}
+
+/// Whether smaller tasks may succeed where one has failed with this.
+pub(crate) fn is_too_large(error: &Error) -> bool {
+    [SqlState::OUT_OF_MEMORY, SqlState::DISK_FULL].contains(&error.state)
 }

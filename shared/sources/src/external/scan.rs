@@ -61,6 +61,12 @@ impl ExternalExec {
         self.scan.bytes
     }
 
+    /// The same scan in another number of partitions, as for [`CopyExec::dealt`].
+    pub fn dealt(&self, partitions: usize) -> Option<Self> {
+        let runs = self.scan.runs.iter().map(|run| run.dealt(partitions)).collect::<Option<_>>()?;
+        Some(Scan { runs, ..self.scan.clone() }.into())
+    }
+
     /// The same scan with files in `partitions` only.
     pub fn only(&self, partitions: Range<usize>) -> Self {
         let runs = self.scan.runs.iter().map(|run| run.only(partitions.clone())).collect();

@@ -112,7 +112,7 @@ impl Executor {
         self.usage.transitions += 1 + runs.len() as u64;
         tour.events += EVENTS_PER_CALL + EVENTS_PER_LARGE_CHORE * runs.len() as u64;
         tour.usage += self.take_usage();
-        let (tour, _) = Ticket::write(&run.store, &run.key("tours"), &tour, &[(); 0]).await?;
+        let tour = Ticket::write(&run.store, &run.key("tours"), &tour).await?;
         Ok(MaintainState::Maintain { tour, runs })
     }
 
