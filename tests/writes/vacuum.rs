@@ -172,6 +172,7 @@ fn file(name: &str, least: i128, most: i128, rows: u32, deleted: u64) -> Arc<Dat
         deletes: (deleted > 0).then(|| Deletes { key: String::new(), span, rows: deleted }),
         sketches: None,
         mirrors: None,
+        bucket: None,
     })
 }
 

@@ -64,7 +64,7 @@ impl Catalog {
     {
         let bytes = encode(&value)?;
         let link = Link { key: stamp.key(folder, "msgpack"), span: Span::of(0, &bytes) };
-        self.store.put(&link.key, bytes).await?;
+        self.store.add(&link.key, bytes).await?;
         self.shared.objects.insert(link.clone(), Arc::new(value));
         Ok(link)
     }

@@ -7,6 +7,7 @@
 mod ambient;
 mod authority;
 pub mod aws;
+mod bucket;
 mod catalog;
 mod changes;
 mod check;
@@ -50,6 +51,7 @@ mod user;
 mod view;
 
 pub use authority::{Authority, Credentials, Keys};
+pub use bucket::Bucket;
 pub use catalog::Catalog;
 pub use changes::Changes;
 pub use check::Inventory;

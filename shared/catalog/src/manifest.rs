@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Sketches, Span};
+use crate::{Bucket, Column, Sketches, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
@@ -21,7 +21,7 @@ pub struct DataFile {
     pub columns: Vec<FileColumn>,
     /// The ids of the columns by which its rows are sorted.
     pub sorted_by: Vec<u32>,
-    /// Files that share this number were written as one sorted run, and so are in order among themselves.
+    /// Files that share this number were written as one sorted run, and so those of one bucket are in order.
     pub run: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletes: Option<Deletes>,
@@ -29,6 +29,8 @@ pub struct DataFile {
     pub sketches: Option<Sketches>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirrors: Option<Mirrored>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<Bucket>,
 }
 
 /// The file of a Delta table from which all of a data file's rows came.
@@ -68,6 +70,12 @@ impl DataFile {
     /// Its size.
     pub fn bytes(&self) -> u64 {
         self.tail.range().end
+    }
+
+    /// The bucket of `key` that its rows are in: the whole, unless it was written for that very key.
+    pub fn bucket_of(&self, key: &Column) -> Bucket {
+        let whole = Bucket::whole(key);
+        self.bucket.filter(|own| own.at_most(0) == whole).unwrap_or(whole)
     }
 
     /// Where the table's column `column_id` stands among the file's columns.

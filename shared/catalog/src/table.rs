@@ -55,6 +55,13 @@ impl TableDefinition {
         self.columns.iter().find(|column| column.id == id)
     }
 
+    pub fn distribution_key(&self) -> Option<&Column> {
+        match self.distribution {
+            Distribution::Key(id) => self.column_by_id(id),
+            _ => None,
+        }
+    }
+
     /// An id that none of the table's columns and keys has had.
     pub fn next_id(&self) -> u32 {
         let ids = self.columns.iter().map(|column| column.id).chain(self.keys.iter().map(|key| key.id));

@@ -51,7 +51,7 @@ impl Parcel {
     }
 
     pub async fn send(self, store: &Store) -> Result<()> {
-        store.put_scratch(&self.key, self.object.into()).await
+        store.add_scratch(&self.key, self.object.into()).await
     }
 
     pub(crate) fn named(folder: &str, object: u64, capacity: usize) -> Self {

@@ -40,7 +40,7 @@ pub(crate) async fn store_deletes(
 ) -> Result<Deletes> {
     let bytes = to_bytes(&mut rows)?;
     let deletes = Deletes { key: stamp.data_key(table, "deletes"), span: Span::of(0, &bytes), rows: rows.len() };
-    store.put(&deletes.key, bytes).await?;
+    store.add(&deletes.key, bytes).await?;
     Ok(deletes)
 }
 

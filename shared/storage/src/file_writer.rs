@@ -181,6 +181,7 @@ impl FileWriter {
             deletes: None,
             sketches: None,
             mirrors: None,
+            bucket: None,
         };
         let mut objects = vec![(entry.key.clone(), content.into())];
         let mut sketches = Vec::new();

@@ -104,6 +104,7 @@ impl TableProvider for StoredTable {
         }
         let scan = Scan {
             table: self.table.full_name(),
+            distribution: self.table.definition.distribution.clone(),
             files_scanned: files.len() as u64,
             files_pruned: (self.files.len() - files.len()) as u64,
             columns,

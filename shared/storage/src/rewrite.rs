@@ -80,6 +80,7 @@ impl Rewrite {
         columns.push(position::column());
         let scan = Scan {
             table: self.table.full_name(),
+            distribution: self.table.definition.distribution.clone(),
             condition: Condition::of(&[], &columns),
             files_scanned: self.groups.iter().map(|files| files.len() as u64).sum(),
             files_pruned: 0,

@@ -67,7 +67,7 @@ impl RowGroup {
     /// The verified bytes of some of the file's columns.
     pub async fn read_chunks(&self, columns: &[usize]) -> Result<Vec<Bytes>> {
         let spans: Vec<_> = columns.iter().map(|column| self.chunk(*column).span).collect();
-        self.store.read_all(&self.file.key, &spans).await
+        self.file.read(&self.store, &spans).await
     }
 
     /// Reads all of the scan's columns, and returns an iterator that decodes the rows that are not deleted to `schema`.

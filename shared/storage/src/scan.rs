@@ -19,7 +19,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Par
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
-use mayfly_catalog::{Column, DataFile, Error, Progress, Result, SqlType, Store};
+use mayfly_catalog::{Column, DataFile, Distribution, Error, Progress, Result, SqlType, Store};
 use mayfly_dialect::IntoDataFusion;
 use serde::{Deserialize, Serialize};
 
@@ -45,13 +45,14 @@ pub struct ScanCounts {
 #[derive(Clone, Debug)]
 pub struct ScanExec {
     pub(crate) scan: Arc<Scan>,
-    statistics: Arc<Statistics>,
+    pub(crate) statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Scan {
     pub table: String,
+    pub distribution: Distribution,
     pub columns: Vec<Column>,
     pub condition: Condition,
     pub partitions: Vec<Vec<Piece>>,

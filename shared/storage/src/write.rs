@@ -207,7 +207,7 @@ async fn stored(storing: Option<SpawnedTask<Result<DataFile>>>) -> Result<Option
 
 async fn store_file(file: FileWriter, run: u64, store: Store) -> Result<DataFile> {
     let (entry, objects) = file.finish(run)?;
-    futures::future::try_join_all(objects.iter().map(|(key, content)| store.put(key, content.clone()))).await?;
+    futures::future::try_join_all(objects.iter().map(|(key, content)| store.add(key, content.clone()))).await?;
     Ok(entry)
 }
 

@@ -141,7 +141,7 @@ pub(crate) async fn store_rows(store: &Store, folder: &str, mut batches: Sendabl
         if rows > 0 && (is_last || page.get_ref().len() >= PAGE_BYTES) {
             let bytes = std::mem::replace(&mut page, new_page()?).into_inner().sql()?;
             let (key, span) = (format!("{folder}/{attempt}/{}", pages.len()), Span::of(0, &bytes));
-            store.put_scratch(&key, bytes.into()).await?;
+            store.add_scratch(&key, bytes.into()).await?;
             pages.push(Page { key, span, rows: std::mem::take(&mut rows) });
         }
     }

@@ -191,7 +191,7 @@ impl Steps {
 
     async fn write(&self, table: TableId, rows: &Rows) -> Result<(String, Span)> {
         let (key, bytes) = (self.transaction.stamp().data_key(table, "rows"), encode(rows)?);
-        self.store().put(&key, bytes.clone()).await?;
+        self.store().add(&key, bytes.clone()).await?;
         Ok((key, Span::of(0, &bytes)))
     }
 

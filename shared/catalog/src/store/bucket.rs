@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
@@ -15,11 +16,10 @@ use object_store::{
     ClientOptions, CredentialProvider, GetOptions, ObjectMeta, ObjectStore, PutMode, RetryConfig, UpdateVersion,
 };
 
-use super::{Version, Versioned, parse_path};
+use super::pace::{Kind, Pace, Watching};
+use super::{Meter, Version, Versioned, parse_path};
 use crate::{Authority, Error, Result, SqlState};
 
-/// Reading through a gap this long takes less time than a second request.
-pub(super) const GAP_WORTH_READING_BYTES: u64 = 1 << 20;
 /// Long enough to write the largest data file on a slow line.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 /// Temporary keys are new in each statement.
@@ -38,6 +38,9 @@ pub(super) struct Clients {
     pub retrying: Arc<dyn Client>,
     /// For commits. If the client retried, a failed condition could be the answer to our own write.
     pub single_try: Arc<dyn Client>,
+    pub pace: Arc<Pace>,
+    /// The size of the new objects that are on their way.
+    pub sending_bytes: AtomicU64,
 }
 
 pub(crate) trait Client: ObjectStore + PaginatedListStore {}
@@ -70,10 +73,10 @@ impl Bucket {
         Ok(Self { clients, root: parse_path(prefix)? })
     }
 
-    pub async fn list(&self, prefix: &str) -> object_store::Result<Vec<ObjectMeta>> {
+    pub async fn list(&self, prefix: &str, meter: &Meter) -> object_store::Result<Vec<ObjectMeta>> {
         let (mut objects, mut page_token) = (Vec::new(), None);
         loop {
-            let page = self.page(prefix, false, page_token).await?;
+            let page = self.page(prefix, false, page_token, meter).await?;
             objects.extend(page.result.objects);
             page_token = page.page_token;
             if page_token.is_none() {
@@ -88,16 +91,26 @@ impl Bucket {
         prefix: &str,
         is_shallow: bool,
         page_token: Option<String>,
+        meter: &Meter,
     ) -> object_store::Result<PaginatedListResult> {
         let prefix = format!("{}/{prefix}", self.root);
         let options =
             PaginatedListOptions { page_token, delimiter: is_shallow.then_some("/".into()), ..Default::default() };
-        self.clients.retrying.list_paginated(Some(prefix.trim_start_matches('/')), options).await
+        let request = || {
+            meter.puts.fetch_add(1, Relaxed);
+            self.clients.retrying.list_paginated(Some(prefix.trim_start_matches('/')), options.clone())
+        };
+        self.hedged(Kind::Keys, request).await
     }
 
-    pub async fn get_versioned(&self, path: &Path, known: Option<&Version>) -> object_store::Result<Versioned> {
+    pub async fn get_versioned(
+        &self,
+        path: &Path,
+        known: Option<&Version>,
+        meter: &Meter,
+    ) -> object_store::Result<Versioned> {
         let options = GetOptions::default().with_if_none_match(known.map(|version| version.0.clone()));
-        match self.clients.retrying.get_opts(path, options).await {
+        match self.get(path, options, meter).await {
             Ok(object) => {
                 let version = Version(object.meta.e_tag.clone().unwrap_or_default());
                 Ok(Versioned::Found(version, object.bytes().await?))
@@ -145,6 +158,8 @@ impl Clients {
             AmazonS3Builder::new().with_bucket_name(bucket).with_client_options(options).with_credentials(Arc::new(
                 SdkCredentials { provider, kind: credentials.clone(), current: Default::default() },
             ));
+        let pace = Arc::new(Pace::new(std::thread::available_parallelism().map_or(1, usize::from)));
+        builder = builder.with_http_connector(Watching(pace.clone()));
         if let Some(region) = region.as_deref().or(config.region().map(AsRef::as_ref)) {
             builder = builder.with_region(region);
         }
@@ -156,7 +171,8 @@ impl Clients {
         };
         let single_try = builder.clone().with_retry(RetryConfig { max_retries: 0, ..Default::default() });
         let retrying = Arc::new(build(builder)?);
-        Ok(Self { uploads: retrying.clone(), retrying, single_try: Arc::new(build(single_try)?) })
+        let single_try = Arc::new(build(single_try)?);
+        Ok(Self { uploads: retrying.clone(), retrying, single_try, pace, sending_bytes: AtomicU64::new(0) })
     }
 }
 

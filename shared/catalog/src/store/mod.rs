@@ -2,23 +2,26 @@
 
 mod bucket;
 mod folder;
+mod hedge;
 mod lent;
+mod pace;
+mod ranges;
+#[cfg(test)]
+mod tests;
 mod tries;
 mod upload;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
-use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use object_store::list::PaginatedListResult;
 use object_store::path::Path;
 use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Authority, Error, Result, Span, SqlState};
+use crate::{Authority, Error, Result, SqlState};
 use bucket::Bucket;
 use folder::Folder;
 pub(crate) use folder::STAGED_PREFIX;
@@ -34,9 +37,10 @@ pub struct Store {
     location: Arc<str>,
     backend: Backend,
     meter: Arc<Meter>,
+    waiting: Arc<ranges::Waiting>,
 }
 
-/// Requests as S3 prices them: a LIST costs as much as a PUT, and a DELETE nothing.
+/// Requests as S3 prices them: a LIST costs as much as a PUT, and a DELETE nothing. Hedges count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Requests {
     pub gets: u64,
@@ -56,7 +60,7 @@ impl Store {
 
     /// The same store with counters of its own.
     pub fn metered(&self) -> Self {
-        Self { meter: Arc::default(), ..self.clone() }
+        Self { meter: Arc::default(), waiting: Arc::default(), ..self.clone() }
     }
 
     pub fn requests(&self) -> Requests {
@@ -87,54 +91,18 @@ impl Store {
     }
 
     pub async fn get_with(&self, key: &str, options: GetOptions) -> Result<GetResult> {
-        self.meter.gets.fetch_add(1, Relaxed);
-        self.objects().get_opts(&self.path(key)?, options).await.map_err(|cause| self.explain(key, cause))
-    }
-
-    /// Reads a range with one request, and leaves it to the caller to verify. It may come back short.
-    pub async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
-        if let Backend::Folder(folder) = &self.backend {
+        let path = self.path(key)?;
+        let Backend::Bucket(bucket) = self.backend.clone() else {
             self.meter.gets.fetch_add(1, Relaxed);
-            return Ok(folder.read(key, Vec::from([range])).await?.swap_remove(0));
-        }
-        let object = self.get_with(key, GetOptions::default().with_range(Some(range))).await?;
-        object.bytes().await.map_err(|cause| self.explain(key, cause))
+            return self.objects().get_opts(&path, options).await.map_err(|cause| self.explain(key, cause));
+        };
+        let meter = self.meter.clone();
+        let object = ranges::started(async move { Ok(bucket.get(&path, options, &meter).await) }).await?;
+        object.map_err(|cause| self.explain(key, cause))
     }
 
     pub async fn size(&self, key: &str) -> Result<u64> {
         Ok(self.get_with(key, GetOptions::default().with_head(true)).await?.meta.size)
-    }
-
-    /// Reads a span and verifies it.
-    pub async fn read(&self, key: &str, span: Span) -> Result<Bytes> {
-        Ok(self.read_all(key, &[span]).await?.swap_remove(0))
-    }
-
-    /// Reads spans of one object, neighbours with one request, and verifies each.
-    pub async fn read_all(&self, key: &str, spans: &[Span]) -> Result<Vec<Bytes>> {
-        let (ranges, parts) = match &self.backend {
-            Backend::Folder(folder) => {
-                let ranges = merge_ranges(spans, 0);
-                let parts = folder.read(key, ranges.clone()).await?;
-                self.meter.gets.fetch_add(ranges.len() as u64, Relaxed);
-                (ranges, parts)
-            }
-            Backend::Bucket(_) => {
-                let ranges = merge_ranges(spans, bucket::GAP_WORTH_READING_BYTES);
-                let parts = try_join_all(ranges.iter().map(|range| self.get_range(key, range.clone()))).await?;
-                (ranges, parts)
-            }
-        };
-        let verified = |span: &Span| {
-            let part = ranges.partition_point(|range| range.start <= span.offset) - 1;
-            let start = (span.offset - ranges[part].start) as usize;
-            let bytes = parts[part].get(start..start + span.length as usize);
-            match bytes.filter(|bytes| crate::checksum(bytes) == span.checksum) {
-                Some(bytes) => Ok(parts[part].slice_ref(bytes)),
-                None => Err(self.damaged(key, span)),
-            }
-        };
-        spans.iter().map(verified).collect()
     }
 
     /// Writes an object that is on stable storage when this returns.
@@ -161,6 +129,18 @@ impl Store {
         folder.put_unsynced(key, bytes).await
     }
 
+    /// [`Self::put`] for a new name, under which nothing else is ever written. A slow write is sent again, so a copy may
+    /// land at any later time, even after the object was deleted: garbage collection must know the name.
+    pub async fn add(&self, key: &str, bytes: Bytes) -> Result<()> {
+        if self.is_local() { self.put(key, bytes).await } else { self.add_scratch(key, bytes).await }
+    }
+
+    /// The same for [`Self::put_scratch`].
+    pub async fn add_scratch(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let Backend::Bucket(bucket) = &self.backend else { return self.put_scratch(key, bytes).await };
+        bucket.add(&self.path(key)?, bytes, &self.meter).await.map_err(|cause| self.explain(key, cause))
+    }
+
     /// Writes an object unless it exists. On `false`, read it: it is another's, or this very write's first try.
     pub async fn create(&self, key: &str, bytes: Bytes) -> Result<bool> {
         self.meter.puts.fetch_add(1, Relaxed);
@@ -177,12 +157,14 @@ impl Store {
         let mut found = match &self.backend {
             Backend::Folder(_) => {
                 let folder = self.path(prefix.rsplit_once('/').map_or("", |(folder, _)| folder))?;
-                self.objects().list(Some(&folder)).try_collect().await
+                let found = self.objects().list(Some(&folder)).try_collect::<Vec<_>>().await;
+                let pages = 1 + found.as_ref().map_or(0, Vec::len) as u64 / KEYS_PER_REQUEST;
+                self.meter.puts.fetch_add(pages, Relaxed);
+                found
             }
-            Backend::Bucket(bucket) => bucket.list(prefix).await,
+            Backend::Bucket(bucket) => bucket.list(prefix, &self.meter).await,
         }
         .map_err(|cause| self.explain(prefix, cause))?;
-        self.meter.puts.fetch_add(1 + found.len() as u64 / KEYS_PER_REQUEST, Relaxed);
         for object in &mut found {
             object.location = object.location.parts().skip(self.root().parts().count()).collect();
         }
@@ -200,16 +182,24 @@ impl Store {
         token: Option<String>,
     ) -> Result<PaginatedListResult> {
         let Backend::Bucket(bucket) = &self.backend else { return Err(Error::internal("a folder has no pages")) };
-        self.meter.puts.fetch_add(1, Relaxed);
-        bucket.page(prefix, is_shallow, token).await.map_err(|cause| self.explain(prefix, cause))
+        bucket.page(prefix, is_shallow, token, &self.meter).await.map_err(|cause| self.explain(prefix, cause))
     }
 
-    /// Deletes everything under `folder`.
+    /// Deletes everything under `folder`. The names of those objects must never be used again.
     pub async fn delete_folder(&self, folder: &str) -> Result<()> {
-        if let Backend::Folder(local) = &self.backend {
-            return local.delete_folder(folder).await;
-        }
-        self.delete(&self.list(&format!("{folder}/")).await?).await
+        let bucket = match &self.backend {
+            Backend::Folder(local) => return local.delete_folder(folder).await,
+            Backend::Bucket(bucket) => bucket,
+        };
+        let objects =
+            bucket.list(&format!("{folder}/"), &self.meter).await.map_err(|cause| self.explain(folder, cause))?;
+        let paths: Vec<Path> = objects.into_iter().map(|object| object.location).collect();
+        let delete = || self.delete_paths(paths.clone());
+        let deleted = match paths.len() as u64 {
+            1..=KEYS_PER_REQUEST => bucket.hedged(pace::Kind::Keys, delete).await,
+            _ => delete().await,
+        };
+        deleted.map_err(|cause| self.explain(folder, cause))
     }
 
     /// Reads a small object and replaces it with what `change` makes of it, again and again until no other writer has
@@ -266,14 +256,7 @@ impl Store {
     /// An object that is gone already is no error.
     pub async fn delete_keys(&self, keys: &[impl AsRef<str>]) -> Result<()> {
         let paths: Vec<Path> = keys.iter().map(|key| self.path(key.as_ref())).collect::<Result<_>>()?;
-        let mut outcomes = self.objects().delete_stream(futures::stream::iter(paths).map(Ok).boxed());
-        while let Some(outcome) = outcomes.next().await {
-            match outcome {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(cause) => return Err(self.explain("", cause)),
-            }
-        }
-        Ok(())
+        self.delete_paths(paths).await.map_err(|cause| self.explain("", cause))
     }
 
     /// Removes a folder that has no files left in it. A bucket has no folders.
@@ -286,12 +269,15 @@ impl Store {
 
     /// Reads an object that is replaced by `swap`, unless it is still at the version `known`.
     pub(crate) async fn get_versioned(&self, key: &str, known: Option<&Version>) -> Result<Versioned> {
-        self.meter.gets.fetch_add(1, Relaxed);
         match &self.backend {
-            Backend::Folder(folder) => folder.get_versioned(key, known).await,
-            Backend::Bucket(bucket) => {
-                bucket.get_versioned(&self.path(key)?, known).await.map_err(|cause| self.explain(key, cause))
+            Backend::Folder(folder) => {
+                self.meter.gets.fetch_add(1, Relaxed);
+                folder.get_versioned(key, known).await
             }
+            Backend::Bucket(bucket) => bucket
+                .get_versioned(&self.path(key)?, known, &self.meter)
+                .await
+                .map_err(|cause| self.explain(key, cause)),
         }
     }
 
@@ -325,9 +311,11 @@ impl Store {
     #[cfg(test)]
     pub(crate) fn on_client(client: Arc<dyn bucket::Client>) -> Self {
         let uploads = Arc::new(object_store::memory::InMemory::new());
-        let clients = Arc::new(bucket::Clients { retrying: client.clone(), single_try: client, uploads });
+        let (pace, sending_bytes) = (Arc::new(pace::Pace::new(2)), AtomicU64::new(0));
+        let clients =
+            Arc::new(bucket::Clients { retrying: client.clone(), single_try: client, uploads, pace, sending_bytes });
         let backend = Backend::Bucket(Arc::new(Bucket { clients, root: Path::default() }));
-        Self { location: "s3://simulated".into(), backend, meter: Arc::default() }
+        Self { location: "s3://simulated".into(), backend, meter: Arc::default(), waiting: Arc::default() }
     }
 
     async fn open_in(location: &str, authority: &Authority, meter: Arc<Meter>) -> Result<Self> {
@@ -341,15 +329,18 @@ impl Store {
             }
             Some((scheme, _)) => return Err(Error::unsupported(format!("a location that starts with {scheme}://"))),
         };
-        Ok(Self { location: location.trim_end_matches('/').into(), backend, meter })
+        Ok(Self { location: location.trim_end_matches('/').into(), backend, meter, waiting: Arc::default() })
     }
 
-    fn damaged(&self, key: &str, span: &Span) -> Error {
-        let Range { start, end } = span.range();
-        let object = self.locate(key);
-        let message =
-            format!("{object} is damaged: bytes {start} to {end} fail their checksum; restore it from a backup");
-        Error::new(SqlState::DATA_CORRUPTED, message)
+    async fn delete_paths(&self, paths: Vec<Path>) -> object_store::Result<()> {
+        let mut outcomes = self.objects().delete_stream(futures::stream::iter(paths).map(Ok).boxed());
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(())
     }
 
     fn objects(&self) -> &dyn ObjectStore {
@@ -394,25 +385,4 @@ struct Meter {
 
 fn parse_path(text: &str) -> Result<Path> {
     Path::parse(text).map_err(|cause| Error::new(SqlState::INVALID_PARAMETER_VALUE, cause.to_string()))
-}
-
-/// The sorted ranges that cover `spans`, joined across gaps of up to `gap` bytes.
-fn merge_ranges(spans: &[Span], gap: u64) -> Vec<Range<u64>> {
-    /// Past this size, several connections are faster than one.
-    const LONGEST_BYTES: u64 = 16 << 20;
-    let mut sorted: Vec<_> = spans.iter().map(Span::range).collect();
-    sorted.sort_by_key(|range| range.start);
-    let mut merged: Vec<Range<u64>> = Vec::new();
-    for range in sorted {
-        match merged.last_mut() {
-            Some(last)
-                if range.start < last.end
-                    || range.start - last.end <= gap && range.end - last.start <= LONGEST_BYTES =>
-            {
-                last.end = last.end.max(range.end);
-            }
-            _ => merged.push(range),
-        }
-    }
-    merged
 }

@@ -116,7 +116,7 @@ impl Export<'_> {
 
     async fn put(&self, extension: &str, content: Bytes) -> Result<Exported> {
         let (key, span) = (self.stamp.key(&folder_of(self.table.id), extension), Span::of(0, &content));
-        self.catalog.store().put(&key, content).await?;
+        self.catalog.store().add(&key, content).await?;
         Ok(Exported { key, span, sequence: self.sequence })
     }
 }

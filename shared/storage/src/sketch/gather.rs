@@ -77,7 +77,7 @@ impl Gathering {
             if !keys.is_empty() {
                 let key = changes.stamp().data_key(table, EXTENSION);
                 let (content, placed) = write_pack(&key, &sketches);
-                store.put(&key, content).await?;
+                store.add(&key, content).await?;
                 keys.iter().zip(placed).for_each(|(file, sketches)| changes.move_sketches(table, file, sketches));
             }
         }

@@ -61,7 +61,7 @@ impl Saved {
             Content::Object { key, span: stored } if *stored == span && key.starts_with(&folder) => {}
             _ => {
                 let key = format!("{folder}{}", Uuid::new_v4().simple());
-                run.store.put_scratch(&key, bytes).await?;
+                run.store.add_scratch(&key, bytes).await?;
                 self.content = Content::Object { key, span };
             }
         }

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use mayfly_catalog::{Column, DataFile, Error, Result, SqlState, Table};
+use mayfly_catalog::{Bucket, Column, DataFile, Error, Result, SqlState, Table};
 use mayfly_dialect::{Filling, TableName, filling};
 
 use super::alter_table::copy_rows;
@@ -96,6 +96,7 @@ fn check_columns(target: &Table, source: &Table, ignore_extra: bool, fill_target
 fn renumbered(file: &DataFile, ids: &HashMap<u32, u32>) -> DataFile {
     let mut file = DataFile { mirrors: None, ..file.clone() };
     file.sorted_by = file.sorted_by.iter().map_while(|id| ids.get(id).copied()).collect();
+    file.bucket = file.bucket.and_then(|own| Some(Bucket { column_id: *ids.get(&own.column_id)?, ..own }));
     for column in &mut file.columns {
         column.column_id = ids.get(&column.column_id).copied().unwrap_or(NO_COLUMN);
     }
