@@ -27,8 +27,6 @@ use crate::result_cache::ResultCache;
 use crate::{Options, Session, Stats, Warehouse};
 
 const LEAST_MEMORY_BYTES: u64 = 16 << 20;
-/// So many large statements at once keep a few cores busy, though parts of each use only one.
-const LEAST_PLACES: usize = 4;
 const CURSOR_PAGES: usize = 8;
 const SKETCH_CACHE_BYTES: u64 = 64 << 20;
 /// Unbounded, the first sort to merge its spills would take all the memory, and starve the others.
@@ -65,8 +63,6 @@ impl Machine {
             .sql()?;
         let fused_scans = Arc::new(FusedScans::new(options.instruction_set, memory_bytes / 4));
         let cores = crate::threads::cores();
-        // A statement on a bucket waits for much of its time.
-        let places = (LEAST_PLACES + cores / 4) * if store.is_local() { 1 } else { 2 };
         Ok(Self {
             cores,
             memory_bytes,
@@ -75,7 +71,7 @@ impl Machine {
             cursor_pages: quick_cache::sync::Cache::new(CURSOR_PAGES),
             sketches: Arc::new(SketchCache::new((memory_bytes / 64).min(SKETCH_CACHE_BYTES))),
             results: ResultCache::new(memory_bytes)?,
-            queue: Queue::new(places, runtime.memory_pool.clone(), memory_bytes / 2),
+            queue: Queue::new(cores, !store.is_local(), runtime.memory_pool.clone(), memory_bytes / 2),
             runtime,
         })
     }

@@ -1,7 +1,8 @@
 //! The order in which the statements of one process get its cores and its memory.
 //!
-//! A statement can use every core, so running many at once gains nothing, and they would take each other's memory. Those
-//! that read much wait for one of a few places, in the order of their coming. Small ones never wait.
+//! A statement can use every core, so running many at once gains nothing: they take each other's memory, and push each
+//! other out of the processor's caches. Those that read much wait for one of a few places, in the order of their coming.
+//! Small ones have a lane of their own, which always moves.
 //!
 //! Nobody holds up the queue for long. A statement that waits for its client does not count, and when the queue has
 //! stood still for a time, the oldest statement goes on without its place.
@@ -19,6 +20,8 @@ use tokio::time::Instant;
 
 use crate::{RowSink, Rows};
 
+/// So many large statements keep a few cores busy, though parts of each use only one.
+const LEAST_PLACES: usize = 3;
 const SMALL_INPUT_BYTES: u64 = 4 << 20;
 /// Under a low limit, a statement is small only if a great many like it would fit.
 const SMALL_INPUTS_IN_MEMORY: u64 = 1024;
@@ -35,10 +38,9 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 const DEPARTURES_FOR_A_PLACE: u64 = 32;
 
 pub(crate) struct Queue {
-    /// Tokio's lock is fair, and only its holder may enter.
-    door: tokio::sync::Mutex<()>,
+    small: Lane,
+    large: Lane,
     room: Mutex<Room>,
-    has_changed: Notify,
     pool: Arc<dyn MemoryPool>,
     pool_bytes: u64,
 }
@@ -56,6 +58,13 @@ pub(crate) struct Waiting<'a> {
     pub sink: &'a mut dyn RowSink,
 }
 
+#[derive(Default)]
+struct Lane {
+    /// Tokio's lock is fair, and only its holder may enter.
+    door: tokio::sync::Mutex<()>,
+    has_changed: Notify,
+}
+
 struct Room {
     /// In the order of their entry.
     seats: BTreeMap<u64, Seat>,
@@ -64,7 +73,9 @@ struct Room {
     departures: u64,
     places: usize,
     most_places: usize,
-    /// When the queue last moved.
+    /// A small statement waits while so many run, unless all of them are large.
+    full_at: usize,
+    /// When the lane of large statements last moved.
     moved: Instant,
 }
 
@@ -76,6 +87,8 @@ struct Seat {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
+    /// It reads no files, and never waits.
+    Free,
     Small,
     Placed,
     /// It has had to give up its place.
@@ -84,32 +97,40 @@ enum Class {
 }
 
 impl Queue {
-    pub fn new(places: usize, pool: Arc<dyn MemoryPool>, pool_bytes: u64) -> Self {
+    pub fn new(cores: usize, is_on_bucket: bool, pool: Arc<dyn MemoryPool>, pool_bytes: u64) -> Self {
+        let places = LEAST_PLACES + cores / 4;
+        // On a bucket a large statement waits for much of its time, and a small one for nearly all.
+        let (places, full_at) = if is_on_bucket { (2 * places, usize::MAX) } else { (places, cores + 1) };
         let (seats, moved) = (BTreeMap::new(), Instant::now());
-        let room = Mutex::new(Room { seats, entries: 0, departures: 0, places, most_places: places, moved });
-        Self { door: Default::default(), room, has_changed: Notify::new(), pool, pool_bytes }
+        let room = Mutex::new(Room { seats, entries: 0, departures: 0, places, most_places: places, full_at, moved });
+        Self { small: Lane::default(), large: Lane::default(), room, pool, pool_bytes }
     }
 
     /// For a statement that reads `input_bytes`. Dropping the future leaves the queue.
     pub async fn enter(&self, input_bytes: u64) -> Turn<'_> {
-        if input_bytes < SMALL_INPUT_BYTES.min(self.pool_bytes / SMALL_INPUTS_IN_MEMORY) {
-            return self.seat(&mut self.room.lock(), Class::Small);
+        if input_bytes == 0 {
+            return self.seat(&mut self.room.lock(), Class::Free);
         }
-        self.wait(Class::Placed).await
+        let is_small = input_bytes < SMALL_INPUT_BYTES.min(self.pool_bytes / SMALL_INPUTS_IN_MEMORY);
+        self.wait(if is_small { Class::Small } else { Class::Placed }).await
     }
 
     async fn wait(&self, class: Class) -> Turn<'_> {
-        let _door = self.door.lock().await;
+        let lane = if class == Class::Small { &self.small } else { &self.large };
+        let _door = lane.door.lock().await;
         loop {
             let is_tight = self.pool.reserved() as u64 > self.pool_bytes / 2;
             {
                 let mut room = self.room.lock();
-                if room.admits(class, is_tight) {
+                if class == Class::Small && room.admits_small() {
+                    return self.seat(&mut room, class);
+                }
+                if class != Class::Small && room.admits(class, is_tight) {
                     room.moved = Instant::now();
                     return self.seat(&mut room, class);
                 }
             }
-            let _ = tokio::time::timeout(LOOK_INTERVAL, self.has_changed.notified()).await;
+            let _ = tokio::time::timeout(LOOK_INTERVAL, lane.has_changed.notified()).await;
         }
     }
 
@@ -155,8 +176,9 @@ impl Drop for Turn<'_> {
             if room.departures.is_multiple_of(DEPARTURES_FOR_A_PLACE) {
                 room.places = room.most_places.min(room.places + 1);
             }
-            self.queue.has_changed.notify_one();
+            self.queue.large.has_changed.notify_one();
         }
+        self.queue.small.has_changed.notify_one();
     }
 }
 
@@ -175,7 +197,13 @@ impl RowSink for Waiting<'_> {
 }
 
 impl Room {
-    /// Whether the first in the queue may enter. For that the oldest may have to give up its place.
+    fn admits_small(&self) -> bool {
+        let small = self.seats.values().filter(|seat| seat.class == Class::Small && !seat.is_heavy()).count();
+        let placed = self.seats.values().filter(|seat| seat.class == Class::Placed && seat.is_at_work()).count();
+        small == 0 || small + placed < self.full_at
+    }
+
+    /// Whether the first of the large statements may enter. For that the oldest may have to give up its place.
     fn admits(&mut self, class: Class, is_tight: bool) -> bool {
         let at_work = || self.seats.values().filter(|seat| seat.is_at_work());
         let [placed, overdue, alone] =
@@ -209,7 +237,7 @@ impl Seat {
     }
 
     fn is_heavy(&self) -> bool {
-        self.class != Class::Small || self.entered.elapsed() > MOMENT
+        !matches!(self.class, Class::Free | Class::Small) || self.entered.elapsed() > MOMENT
     }
 }
 
@@ -224,7 +252,10 @@ mod tests {
     const LARGE: u64 = 1 << 30;
 
     fn queue(places: usize) -> Queue {
-        Queue::new(places, Arc::new(UnboundedMemoryPool::default()), 1 << 30)
+        let mut queue = Queue::new(2, false, Arc::new(UnboundedMemoryPool::default()), 1 << 30);
+        let room = queue.room.get_mut();
+        (room.places, room.most_places) = (places, places);
+        queue
     }
 
     /// With the time that it took, in whole tenths of a second.
@@ -247,6 +278,18 @@ mod tests {
         assert!((&mut third).now_or_never().is_none());
         drop(second);
         assert_eq!(timed(third).await.1, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn small_statements_wait_for_each_other_but_only_for_a_moment() {
+        let (queue, mut endless, mut waits) = (queue(2), Vec::new(), Vec::new());
+        endless.push(queue.enter(LARGE).await);
+        for bytes in [1000, 1000, 0, 1000, 1000, 1000] {
+            let (turn, tenths) = timed(queue.enter(bytes)).await;
+            endless.push(turn);
+            waits.push(tenths);
+        }
+        assert_eq!(waits, [0, 0, 0, 1, 0, 1]);
     }
 
     #[tokio::test(start_paused = true)]
