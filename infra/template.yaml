@@ -222,6 +222,22 @@ Resources:
                   - Objects: !Join ["/*,arn:*:s3:::", !Split [",", !Ref OutsideBuckets]]
             - !Ref AWS::NoValue
 
+  # For the query state machine, and for a worker that leads a group. By name, since the functions refer to their role.
+  CallWorkersPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: IsCompute
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource:
+              - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-work:*
+              - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-work2:*
+              - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-work3:*
+              - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-work4:*
+
   PlanRole:
     Type: AWS::IAM::Role
     Condition: IsCompute
@@ -259,8 +275,9 @@ Resources:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
-      ManagedPolicyArns: [!Ref TaskPolicy]
+      ManagedPolicyArns: [!Ref TaskPolicy, !Ref CallWorkersPolicy]
 
+  # The four are the same. Each has its own warm sandboxes, and a task goes to the one that its files hash to.
   WorkFunction:
     Type: AWS::Lambda::Function
     Condition: IsCompute
@@ -281,6 +298,73 @@ Resources:
           MAYFLY_REVISION: !Ref Revision
           MAYFLY_PRICES: !Ref Prices
           MAYFLY_DISK_MB: "10240"
+          MAYFLY_LAMBDA_URL: !Sub https://lambda.${AWS::Region}.${AWS::URLSuffix}
+
+  Work2Function:
+    Type: AWS::Lambda::Function
+    Condition: IsCompute
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-work2
+      Handler: work
+      Role: !GetAtt WorkRole.Arn
+      Timeout: 900
+      Runtime: provided.al2023
+      Architectures: [!Ref Architecture]
+      Code: {S3Bucket: !Ref Bucket, S3Key: !Ref PackageKey}
+      MemorySize: !Ref MemoryMb
+      EphemeralStorage: {Size: 10240}
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Environment:
+        Variables:
+          MAYFLY_WAREHOUSE: !Sub s3://${Bucket}/warehouse
+          MAYFLY_REVISION: !Ref Revision
+          MAYFLY_PRICES: !Ref Prices
+          MAYFLY_DISK_MB: "10240"
+          MAYFLY_LAMBDA_URL: !Sub https://lambda.${AWS::Region}.${AWS::URLSuffix}
+
+  Work3Function:
+    Type: AWS::Lambda::Function
+    Condition: IsCompute
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-work3
+      Handler: work
+      Role: !GetAtt WorkRole.Arn
+      Timeout: 900
+      Runtime: provided.al2023
+      Architectures: [!Ref Architecture]
+      Code: {S3Bucket: !Ref Bucket, S3Key: !Ref PackageKey}
+      MemorySize: !Ref MemoryMb
+      EphemeralStorage: {Size: 10240}
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Environment:
+        Variables:
+          MAYFLY_WAREHOUSE: !Sub s3://${Bucket}/warehouse
+          MAYFLY_REVISION: !Ref Revision
+          MAYFLY_PRICES: !Ref Prices
+          MAYFLY_DISK_MB: "10240"
+          MAYFLY_LAMBDA_URL: !Sub https://lambda.${AWS::Region}.${AWS::URLSuffix}
+
+  Work4Function:
+    Type: AWS::Lambda::Function
+    Condition: IsCompute
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-work4
+      Handler: work
+      Role: !GetAtt WorkRole.Arn
+      Timeout: 900
+      Runtime: provided.al2023
+      Architectures: [!Ref Architecture]
+      Code: {S3Bucket: !Ref Bucket, S3Key: !Ref PackageKey}
+      MemorySize: !Ref MemoryMb
+      EphemeralStorage: {Size: 10240}
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Environment:
+        Variables:
+          MAYFLY_WAREHOUSE: !Sub s3://${Bucket}/warehouse
+          MAYFLY_REVISION: !Ref Revision
+          MAYFLY_PRICES: !Ref Prices
+          MAYFLY_DISK_MB: "10240"
+          MAYFLY_LAMBDA_URL: !Sub https://lambda.${AWS::Region}.${AWS::URLSuffix}
 
   MergeRole:
     Type: AWS::IAM::Role
@@ -332,6 +416,33 @@ Resources:
       FunctionName: !Ref WorkFunction
       Description: !Ref Revision
 
+  Work2Version:
+    Type: AWS::Lambda::Version
+    Condition: IsCompute
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
+    Properties:
+      FunctionName: !Ref Work2Function
+      Description: !Ref Revision
+
+  Work3Version:
+    Type: AWS::Lambda::Version
+    Condition: IsCompute
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
+    Properties:
+      FunctionName: !Ref Work3Function
+      Description: !Ref Revision
+
+  Work4Version:
+    Type: AWS::Lambda::Version
+    Condition: IsCompute
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
+    Properties:
+      FunctionName: !Ref Work4Function
+      Description: !Ref Revision
+
   MergeVersion:
     Type: AWS::Lambda::Version
     Condition: IsCompute
@@ -353,6 +464,7 @@ Resources:
             Action: sts:AssumeRole
             Condition:
               StringEquals: {aws:SourceAccount: !Ref AWS::AccountId}
+      ManagedPolicyArns: [!Ref CallWorkersPolicy, !Ref RunQueryPolicy]
       Policies:
         - PolicyName: invoke
           PolicyDocument:
@@ -362,7 +474,6 @@ Resources:
                 Action: lambda:InvokeFunction
                 Resource:
                   - !Sub ${PlanFunction.Arn}:*
-                  - !Sub ${WorkFunction.Arn}:*
                   - !Sub ${MergeFunction.Arn}:*
 
   QueryStateMachine:
@@ -376,6 +487,9 @@ Resources:
       DefinitionSubstitutions:
         Plan: !Ref PlanVersion
         Work: !Ref WorkVersion
+        Work2: !Ref Work2Version
+        Work3: !Ref Work3Version
+        Work4: !Ref Work4Version
         Merge: !Ref MergeVersion
 
   MaintainRole:
@@ -439,7 +553,7 @@ Resources:
       FunctionName: !Ref MaintainFunction
       Description: !Ref Revision
 
-  # For the machines that hand statements to the query state machine.
+  # For the machines that hand statements to the query state machine. It does so itself when its history fills up.
   RunQueryPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: IsCompute
@@ -449,7 +563,7 @@ Resources:
         Statement:
           - Effect: Allow
             Action: states:StartExecution
-            Resource: !Ref QueryStateMachine
+            Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-query
           # Step Functions needs the rest to wait for an execution's end.
           - Effect: Allow
             Action: [states:DescribeExecution, states:StopExecution]
@@ -535,7 +649,7 @@ Resources:
                 # By name, since the machine refers to the function.
                 Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-load
 
-  # It only decides what is due. The query state machine runs the statements.
+  # It only decides what is due, and records stopped queries. The query state machine runs the statements.
   LoadFunction:
     Type: AWS::Lambda::Function
     Condition: IsCompute
@@ -641,6 +755,29 @@ Resources:
       Action: lambda:InvokeFunction
       Principal: events.amazonaws.com
       SourceArn: !GetAtt FilesRule.Arn
+
+  # Stopping an execution does not stop the functions that it has called.
+  StoppedRule:
+    Type: AWS::Events::Rule
+    Condition: IsCompute
+    Properties:
+      Name: !Sub ${AWS::StackName}-stopped
+      EventPattern:
+        source: [aws.states]
+        detail-type: [Step Functions Execution Status Change]
+        detail:
+          status: [ABORTED, TIMED_OUT]
+          stateMachineArn: [!Ref QueryStateMachine]
+      Targets: [{Id: load, Arn: !GetAtt LoadFunction.Arn}]
+
+  StoppedPermission:
+    Type: AWS::Lambda::Permission
+    Condition: IsCompute
+    Properties:
+      FunctionName: !Ref LoadFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt StoppedRule.Arn
 
   ApiRole:
     Type: AWS::IAM::Role

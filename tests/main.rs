@@ -30,6 +30,7 @@ mod flows;
 mod format;
 mod full_disk;
 mod garbage;
+mod groups;
 mod harness;
 mod history;
 mod iceberg;

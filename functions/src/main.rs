@@ -1,6 +1,7 @@
 //! The one binary behind all of the stack's Lambda functions. A function's `Handler` setting says which it is.
 
 mod api;
+mod lambda;
 mod sandbox;
 mod steps;
 

@@ -1,12 +1,17 @@
 //! The handlers that the state machines call.
 
+use chrono::{DateTime, Utc};
 use lambda_runtime::{Diagnostic, Error, LambdaEvent, run, service_fn};
 use mayfly_api::StateMachine;
-use mayfly_warehouse::execution::{Input, RunId, Task};
+use mayfly_warehouse::execution::{Input, Mission, RunId, Task};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::lambda::Versions;
 use crate::sandbox::{Sandbox, setting};
+
+/// The errors of 40 groups may share one state.
+const THROWN_BYTES: usize = 1 << 10;
 
 pub async fn plan(sandbox: &Sandbox) -> Result<(), Error> {
     run(service_fn(|LambdaEvent::<Event> { payload, context }| async move {
@@ -16,8 +21,14 @@ pub async fn plan(sandbox: &Sandbox) -> Result<(), Error> {
 }
 
 pub async fn work(sandbox: &Sandbox) -> Result<(), Error> {
-    run(service_fn(|LambdaEvent::<Task> { payload, context }| async move {
-        sandbox.executor(&context).work(payload).await.map_err(thrown)
+    run(service_fn(|LambdaEvent::<Errand> { payload, context }| async move {
+        let executor = sandbox.executor(&context);
+        match payload {
+            Errand::Lead { mission, functions } => {
+                executor.lead(mission, &functions).await.map(|report| json!(report)).map_err(thrown)
+            }
+            Errand::Work(task) => Ok(json!(executor.work(task).await)),
+        }
     }))
     .await
 }
@@ -36,7 +47,7 @@ pub async fn maintain(sandbox: &Sandbox) -> Result<(), Error> {
     .await
 }
 
-/// The load machine's step. EventBridge calls it too, with the timer's events and S3's.
+/// The load machine's step. EventBridge calls it too, with the timer's events, S3's and those of stopped queries.
 pub async fn load(sandbox: &Sandbox) -> Result<(), Error> {
     let machine = &StateMachine::new(setting("MAYFLY_STATE_MACHINE")?).await;
     run(service_fn(|LambdaEvent::<Value> { payload, context }| async move {
@@ -51,21 +62,28 @@ pub async fn load(sandbox: &Sandbox) -> Result<(), Error> {
 }
 
 #[derive(Deserialize)]
+#[serde(untagged)]
+enum Errand {
+    Lead { mission: Mission, functions: Versions },
+    Work(Task),
+}
+
+#[derive(Deserialize)]
 struct Event {
     input: Value,
     execution: String,
-    started: String,
+    started: DateTime<Utc>,
     retries: u64,
 }
 
 impl From<Event> for Input {
     fn from(event: Event) -> Self {
-        // An execution's name alone can be used again, after a `destroy` for one.
-        let own_id = RunId::derived(&format!("{} {}", event.execution, event.started));
+        let own_id = RunId::of_execution(&event.execution, event.started);
         Self { state: event.input, own_id, retries: event.retries }
     }
 }
 
-fn thrown(error: mayfly_catalog::Error) -> Diagnostic {
+fn thrown(mut error: mayfly_catalog::Error) -> Diagnostic {
+    error.message.truncate(error.message.floor_char_boundary(THROWN_BYTES));
     Diagnostic { error_type: error.state.to_string(), error_message: error.message }
 }

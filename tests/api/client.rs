@@ -159,6 +159,12 @@ pub fn numbers(name: &str) -> String {
     format!("create table {name} (n int); {}", [1, 4, 7, 10].map(insert).concat())
 }
 
+/// A script that makes a table of the numbers from 1 to `files`, each in a file of its own.
+pub fn scattered(name: &str, files: usize) -> String {
+    let inserts = (1..=files).map(|n| format!("insert into {name} values ({n});"));
+    format!("create table {name} (n int); {}", inserts.collect::<String>())
+}
+
 /// A query that counts the rows of `copies` joined copies of a `numbers` table, and has to visit each.
 pub fn slow_count(table: &str, copies: usize) -> String {
     let each = |text: &dyn Fn(usize) -> String, separator| (0..copies).map(text).collect::<Vec<_>>().join(separator);

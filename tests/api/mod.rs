@@ -1,6 +1,8 @@
 //! The HTTP API and the steps behind it, in this process and on a folder.
 
+mod account;
 pub mod client;
+mod fleet;
 mod handoff;
 mod in_process;
 mod maintain;

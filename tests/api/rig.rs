@@ -15,6 +15,7 @@ use mayfly_warehouse::execution::{Executor, Input, Invocation, RunId, Scheduler,
 use mayfly_warehouse::{Options, Warehouse};
 use serde_json::{Value, json};
 
+use super::account::Account;
 use super::client::{Client, PATIENCE, numbers};
 
 pub struct Rig {
@@ -103,12 +104,13 @@ pub struct Machine {
     pub own_id: RunId,
     /// How often each function is called, as if all but its last answer were lost.
     pub tries: u64,
-    handover: Handover,
+    pub(super) account: Arc<Account>,
+    pub(super) handover: Handover,
 }
 
 impl Machine {
     pub fn on(warehouse: Warehouse, handover: Handover) -> Self {
-        Self { warehouse, settings: unhurried(), handover, own_id: RunId::random(), tries: 1 }
+        Self { warehouse, settings: unhurried(), handover, own_id: RunId::random(), tries: 1, account: Arc::default() }
     }
 
     pub async fn finish(&self, mut state: Value) -> Value {
@@ -126,13 +128,22 @@ impl Machine {
         self.call(|executor, retries| executor.plan(self.input(&state, retries))).await
     }
 
+    /// The Map. An item that is throttled or killed is caught at once, as if it had used up its tries.
     pub async fn wave(&self, mut state: Value) -> Value {
-        let id = state["id"].clone();
-        for task in state["tasks"].as_array_mut().unwrap() {
-            let event = |retries| serde_json::from_value(json!({"id": id, "task": task, "retries": retries})).unwrap();
-            *task = self.call(|executor, retries| executor.work(event(retries))).await;
-        }
+        let item = async |group: &Value| match self.account.admit_leader() {
+            Ok(_place) => self.lead(&state, group).await,
+            Err(name) => json!({"caught": {"Error": name, "Cause": ""}, "ended": chrono::Utc::now()}),
+        };
+        let groups = state["groups"].as_array().unwrap();
+        assert!(groups.len() <= 40, "an inline Map runs no more at once");
+        state["reports"] = futures::future::join_all(groups.iter().map(item)).await.into();
+        assert!(state.to_string().len() < 256 << 10, "Step Functions could not hold this state");
         state
+    }
+
+    pub async fn lead(&self, state: &Value, group: &Value) -> Value {
+        let mission = |retries| json!({"id": state["id"], "until": state["until"], "group": group, "retries": retries});
+        self.call(|executor, retries| executor.lead(serde_json::from_value(mission(retries)).unwrap(), self)).await
     }
 
     pub async fn merge(&self, state: Value) -> Value {

@@ -59,9 +59,9 @@ async fn the_history_of_a_run_from_the_api_shows_none_of_its_data() {
         let id = rig.client.post(&format!("set fanout to 2; {sql}")).await["id"].clone();
         let mut state = json!({"id": id});
         while state["next"] != end {
-            state = match state["tasks"][0] {
-                Value::Null => rig.machine.step(state).await,
-                Value::String(_) => rig.machine.wave(state).await,
+            state = match (state.get("groups"), state.get("reports")) {
+                (None, _) => rig.machine.step(state).await,
+                (_, None) => rig.machine.wave(state).await,
                 _ => rig.machine.merge(state).await,
             };
             assert!(!state.to_string().contains("secret"), "{state}");

@@ -47,11 +47,27 @@ impl Emulator {
         if response.status() == 404 { None } else { Some(response.error_for_status().unwrap().json().await.unwrap()) }
     }
 
-    /// Runs a state machine as its console would.
-    pub async fn run_machine(&self, machine: &str, input: Value) -> Execution {
+    /// Limits how many of a function may run at once, or lifts the limit.
+    pub async fn reserve(&self, function: &str, concurrency: Option<usize>) {
+        let path = format!("2017-10-31/functions/{function}/concurrency");
+        let request = match concurrency {
+            Some(most) => {
+                self.request(Method::PUT, "lambda", &path).json(&json!({"ReservedConcurrentExecutions": most}))
+            }
+            None => self.request(Method::DELETE, "lambda", &path),
+        };
+        request.send().await.unwrap().error_for_status().unwrap();
+    }
+
+    /// Starts a state machine as its console would, and returns the execution's name.
+    pub async fn start_machine(&self, machine: &str, input: Value) -> String {
         let (name, arn) = (unique("typed"), format!("{STATES}:stateMachine:{machine}"));
         self.states("StartExecution", json!({"stateMachineArn": arn, "name": name, "input": input.to_string()})).await;
-        self.ended_on(machine, &name).await
+        name
+    }
+
+    pub async fn run_machine(&self, machine: &str, input: Value) -> Execution {
+        self.ended_on(machine, &self.start_machine(machine, input).await).await
     }
 
     /// An execution of a stack's query state machine.
@@ -101,12 +117,15 @@ impl Emulator {
         self.processes("work")
     }
 
-    /// The process of every invocation of a function so far, oldest first.
+    /// The process of every invocation of the functions whose names start so, oldest first.
     pub fn processes(&self, function: &str) -> Vec<String> {
         let log = std::fs::read_to_string(self.folder.join("log")).unwrap();
         let lines = log.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-        let words = format!(" mayfly-{function} is running in process ");
-        lines.filter_map(|line| Some(line.split_once(&words)?.1.to_owned())).collect()
+        let process = |line: &str| {
+            let (name, process) = line.split_once(" is running in process ")?;
+            name.contains(&format!(" mayfly-{function}")).then(|| process.to_owned())
+        };
+        lines.filter_map(process).collect()
     }
 
     /// Waits for an invocation of a worker beyond the first `seen`, and returns its process.
@@ -148,7 +167,7 @@ impl Emulator {
     }
 }
 
-const STATES: &str = "arn:aws:states:us-east-1:000000000000";
+pub const STATES: &str = "arn:aws:states:us-east-1:000000000000";
 
 impl Execution {
     pub fn output(&self) -> Value {

@@ -4,6 +4,7 @@ mod delta;
 mod deploying;
 mod emulator;
 mod external;
+mod groups;
 mod loading;
 mod serving;
 mod statements;

@@ -51,12 +51,15 @@ async fn a_statement_reads_neither_the_functions_files_nor_the_warehouses_object
 async fn the_bill_counts_what_the_executions_history_shows() {
     let emulator = Emulator::take().await;
     let query = format!("select n % 3, count(*) from {} group by 1", new_table(&emulator).await);
+    let seen = emulator.worker_processes().len();
     let execution = emulator.execute(&format!("set fanout to 3; {query}; {query} order by 1; {query}")).await;
     let usage = &execution.output()["bill"]["usage"];
     assert_eq!(usage["result_cache_hits"], 1);
     // The execution's start and end are charged too.
     assert_eq!(usage["transitions"], execution.count("StateEntered") + 2);
-    assert_eq!(usage["invocations"], execution.count("LambdaFunctionSucceeded"));
+    // A leader calls a hedge by itself, so only the emulator's log shows all workers.
+    let workers = emulator.worker_processes().len() - seen;
+    assert_eq!(usage["invocations"], execution.count("LambdaFunctionSucceeded") + workers);
     assert_eq!(usage["gateway_requests"], 0);
 }
 
@@ -71,7 +74,7 @@ async fn a_statements_error_fails_the_execution_and_is_not_retried() {
         (&json!("FAILED"), &json!("22012"))
     );
     assert!(execution.description["cause"].as_str().unwrap().contains("zero"), "{}", execution.description);
-    assert_eq!(execution.count("LambdaFunctionFailed"), 0);
+    assert_eq!(execution.count("LambdaFunctionFailed") + execution.count("TaskFailed"), 0);
     assert_eq!(*emulator.client.run(&format!("select count(*) from {table}")).await.rows(), json!([["12"]]));
 }
 
@@ -87,7 +90,7 @@ async fn a_worker_killed_in_mid_task_is_retried_and_the_rows_are_the_same() {
     let results = emulator.client.follow(answer).await;
     assert_eq!(*results.rows(), json!([[12u64.pow(6).to_string()]]), "{}", results.answer);
     let execution = emulator.ended("mayfly", results.answer["id"].as_str().unwrap()).await;
-    assert_eq!(execution.count("LambdaFunctionFailed"), 1);
+    assert_eq!(execution.count("TaskFailed"), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

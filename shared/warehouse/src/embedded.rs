@@ -3,14 +3,17 @@
 use std::panic::AssertUnwindSafe;
 use std::time::Instant;
 
+use async_trait::async_trait;
 use datafusion::common::runtime::SpawnedTask;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::FutureExt;
 use mayfly_catalog::{Error, Progress, Result};
-use mayfly_stages::Assignment;
+use mayfly_stages::Ticket;
 use uuid::Uuid;
 
 use crate::bill::{Function, Usage};
+use crate::execution::{Crew, Duty, Orders, Reply, lead};
 use crate::merge::scratch_folder;
+use crate::work::is_too_large;
 use crate::{Request, RowSink, Session, Step, Summary, Warehouse, timeout};
 
 /// The estimate of cost supposes a function with as many cores as this machine, and Lambda gives one for this much.
@@ -62,16 +65,16 @@ impl Warehouse {
         sink: &mut dyn RowSink,
     ) -> Result<Summary> {
         let before = self.stack.as_ref().map(|_| session.clone());
-        let first = match self.plan(session, request, sink).await? {
+        let (job, tasks) = match self.plan(session, request, sink).await? {
             Step::Done(summary) => return Ok(summary),
-            wave => wave,
+            Step::Wave { job, tasks } => (job, tasks),
         };
         let outcome = match before.zip(self.stack_for(&request.sql)) {
             Some((before, stack)) => {
                 self.unlock(&request.id).await;
                 Box::pin(self.hand_over(stack.as_ref(), &before, session, &request.sql, sink)).await
             }
-            None => self.run_waves(session, first, sink).await,
+            None => self.run_waves(session, job, Duty::all(tasks), sink).await,
         };
         if outcome.is_err() {
             self.unlock(&request.id).await;
@@ -89,32 +92,43 @@ impl Warehouse {
         }
     }
 
+    /// Runs a wave, and all that follow it.
     pub(crate) async fn run_waves(
         &self,
         session: &mut Session,
-        mut step: Step,
+        mut job: Ticket,
+        mut duties: Vec<Duty>,
         sink: &mut dyn RowSink,
     ) -> Result<Summary> {
-        let start = |Assignment { task, .. }| {
-            let warehouse = self.clone();
-            SpawnedTask::spawn(async move { warehouse.work(&task).await }).map(|ended| {
-                match ended.map_err(Error::internal)? {
-                    Err(error) if !crate::work::is_too_large(&error) => Err(error),
-                    output => Ok(output),
-                }
-            })
-        };
+        // On a folder, a second attempt would have the same processor and the same disk.
+        let orders = Orders { at_once: self.machine.cores, hedges: !self.store().is_local(), peers: 1, deadline: None };
         loop {
-            match step {
+            let turn = self.machine.queue.enter(u64::MAX).await;
+            let outcomes: Vec<_> = lead(&Cores(self), &duties, orders).await?.into_iter().flatten().collect();
+            drop(turn);
+            match self.merge(session, &job, &outcomes, sink).await? {
                 Step::Done(summary) => return Ok(summary),
-                Step::Wave { job, tasks } => {
-                    let turn = self.machine.queue.enter(u64::MAX).await;
-                    let outputs: Vec<_> =
-                        stream::iter(tasks).map(start).buffered(self.machine.cores).try_collect().await?;
-                    drop(turn);
-                    step = self.merge(session, &job, &outputs, sink).await?;
-                }
+                Step::Wave { job: next, tasks } => (job, duties) = (next, Duty::all(tasks)),
             }
+        }
+    }
+}
+
+/// This machine's, as workers.
+struct Cores<'a>(&'a Warehouse);
+
+#[async_trait]
+impl Crew for Cores<'_> {
+    async fn call(&self, duty: &Duty, _: usize) -> Reply {
+        self.run_here(duty).await
+    }
+
+    async fn run_here(&self, duty: &Duty) -> Reply {
+        let (warehouse, task) = (self.0.clone(), duty.task.clone());
+        match SpawnedTask::spawn(async move { warehouse.work(&task).await }).await {
+            Ok(Err(error)) if !is_too_large(&error) => Reply::Failed(error),
+            Ok(outcome) => Reply::Ended(outcome),
+            Err(panic) => Reply::Failed(Error::internal(panic)),
         }
     }
 }

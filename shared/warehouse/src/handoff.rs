@@ -10,8 +10,10 @@ use mayfly_dialect::{Statement, in_quotes};
 use crate::execution::{Executor, Invocation, Manner, RunId, Scheduler, Settings};
 use crate::{RowSink, Session, Summary, Warehouse};
 
-/// How soon a cancellation is passed on.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// How soon a cancellation is passed on. Looking for one costs no request.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(50);
+/// How often it checks that the run is not lost.
+const LOOK_INTERVAL: Duration = Duration::from_secs(3);
 
 impl Warehouse {
     /// Statements that fan out will run on this stack, whose warehouse this must be.
@@ -50,19 +52,27 @@ impl Warehouse {
             if is_query { format!("DECLARE {} CURSOR WITH HOLD FOR ", in_quotes(&cursor)) } else { "".into() };
         let settings = Settings::default();
         let executor = || Executor::new(self, &settings, Invocation::lasting(settings.run));
-        let (mut stopper, mut executor) = (Stopper(Some(executor()), id), executor());
+        let (mut stopper, canceller, mut executor) = (Stopper(Some(executor()), id), executor(), executor());
 
         // The stack may commit at any moment, so only it can say that the statement was cancelled.
         self.progress.set_committing(!is_query && before.block.is_none());
         executor.start(id, declare + sql, before, Manner::default(), stack).await?;
-        let mut is_stopping = false;
-        let ended = loop {
-            match executor.outcome(id, LOOK_INTERVAL).await {
-                Ok(Some(ended)) => break ended,
-                Err(error) if !error.is_transient() => return Err(error),
-                _ => is_stopping = is_stopping || self.progress.is_cancelled() && executor.stop(id).await.is_ok(),
+        let waiting = async {
+            loop {
+                match executor.outcome(id, LOOK_INTERVAL).await {
+                    Ok(Some(ended)) => return Ok(ended),
+                    Err(error) if !error.is_transient() => return Err(error),
+                    _ => {}
+                }
             }
         };
+        let cancelling = async {
+            while !self.progress.is_cancelled() || canceller.stop(id).await.is_err() {
+                tokio::time::sleep(CANCEL_INTERVAL).await;
+            }
+            std::future::pending().await
+        };
+        let ended = tokio::select! { ended = waiting => ended?, never = cancelling => never };
         stopper.0 = None;
 
         let mut session = executor.session_after_statement(id, &ended).await?;

@@ -7,6 +7,7 @@ use mayfly_catalog::{Changes, Error, Requests, Result, Snapshot, SqlState};
 use mayfly_dialect::{Control, Statement};
 
 use super::cursor::Cursor;
+use super::group::Duty;
 use super::pages::{PageWriter, Pages};
 use super::run::{Ending, Record, Run, RunId, Script, Wave, shortened};
 use super::saved::Saved;
@@ -141,7 +142,9 @@ impl Executor {
     /// Acts on an attempt at `plan` or `merge`.
     pub(super) async fn conclude(&mut self, cursor: &mut Cursor<'_>, attempt: Attempt<Stepped>) -> Result<Reached> {
         let ending = match attempt {
-            Attempt::Done((Step::Wave { job, tasks }, ..)) => return Ok(Reached::Wave(Wave { job, tasks })),
+            Attempt::Done((Step::Wave { job, tasks }, ..)) => {
+                return Ok(Reached::Wave(Wave { job, duties: Duty::all(tasks) }));
+            }
             Attempt::Done((Step::Done(summary), ..)) if summary.tag == ABANDONED => {
                 let reason = Error::new(SqlState::SYSTEM_ERROR, "the statement was given up");
                 return self.abandon(cursor, reason).await.map(Reached::End);

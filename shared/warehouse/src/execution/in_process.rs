@@ -115,11 +115,11 @@ impl Executor {
         }
     }
 
-    async fn run_waves(&mut self, cursor: &mut Cursor<'_>, Wave { job, tasks }: Wave, watch: Watch) -> Result<Reached> {
+    async fn run_waves(&mut self, cursor: &mut Cursor<'_>, wave: Wave, watch: Watch) -> Result<Reached> {
         let (warehouse, mut session) = (self.warehouse.clone(), cursor.session().await?);
         let mut pages = PageWriter::new(cursor.run.clone(), cursor.position);
         let waves = async move {
-            let summary = warehouse.run_waves(&mut session, Step::Wave { job, tasks }, &mut pages).await?;
+            let summary = warehouse.run_waves(&mut session, wave.job, wave.duties, &mut pages).await?;
             Ok((Step::Done(summary), pages.finish().await?, session))
         };
         let attempt = watch.over_statement(cursor, Box::pin(waves)).await?;

@@ -73,9 +73,12 @@ pub enum LoadState {
 }
 
 impl Executor {
-    /// Takes an event of S3's or of the timer's.
+    /// Takes an event of S3's, of the timer's, or of a query's execution that was stopped.
     pub async fn wake(self, event: Value, machine: &dyn Dispatcher) -> Result<()> {
         let detail = &event["detail"];
+        if event["source"] == "aws.states" {
+            return self.end_stopped(detail).await;
+        }
         if let Some((bucket, key)) = detail["bucket"]["name"].as_str().zip(detail["object"]["key"].as_str()) {
             return self.notice(bucket, key, machine).await;
         }

@@ -2,31 +2,38 @@
 //!
 //! A step returns a statement's error as part of its result. It fails only if it could not find out or record that.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use chrono::{DateTime, Utc};
-use mayfly_catalog::{Error, Requests, Result, SqlState};
+use mayfly_catalog::{Error, Result, SqlState};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cursor::Cursor;
 use super::executor::{Executor, Reached};
+use super::fault::Fault;
+use super::group::out_of_time;
 use super::pages::PageWriter;
-use super::run::{Ending, Handover, Record, Run, RunId, Script, Wave};
+use super::round::{Collected, MOST_GROUPS, Returns, Roster, Round};
+use super::run::{Ending, Handover, Record, Run, RunId, Script};
 use super::saved::Saved;
 use super::watch::{Attempt, Watch};
 use crate::bill::Usage;
-use crate::{Assignment, Ticket};
+use crate::timeout::timed_out;
 
 /// Step Functions allows 256 KiB. The rest is for what the machine wraps around a state, a caught error included.
 const STATE_BYTES: usize = 216 << 10;
-/// What a task's report takes beside its ticket, at most.
-const REPORT_BYTES: usize = 40;
 /// Step Functions allows 25,000. The rest is for the retries within one wave.
 pub(super) const HISTORY_EVENTS: u64 = 20_000;
-/// A task or a step, with the Choice after it. A Map itself makes fewer.
+/// Past this, the rest of a script goes to a new execution, with a history of its own.
+const CONTINUATION_EVENTS: u64 = 10_000;
+/// Of the execution that waits for it: the Choice, the start of the new one, and its own last step and closing.
+const CONTINUATION_TRANSITIONS: u64 = 3 + CLOSING_TRANSITIONS;
+/// A group or a step, with the Choice after it. A Map itself makes fewer.
 pub(super) const EVENTS_PER_CALL: u64 = 7;
 pub(super) const EVENTS_PER_RETRY: u64 = 3;
+/// With one group: the Map, the group, and Merge.
+const EVENTS_PER_ROUND: u64 = 3 * EVENTS_PER_CALL;
 /// The Choice after the last step, the final state, and the execution's end, which is charged like one.
 pub(super) const CLOSING_TRANSITIONS: u64 = 3;
 
@@ -43,9 +50,27 @@ pub struct Input {
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "next", rename_all = "snake_case")]
 pub enum State {
-    Plan { id: RunId, progress: Progress },
-    Wave { id: RunId, progress: Progress, job: Ticket, tasks: Vec<Ticket> },
-    Finish { output: Value },
+    Plan {
+        id: RunId,
+        progress: Progress,
+    },
+    Wave {
+        id: RunId,
+        progress: Progress,
+        /// When `statement_timeout` ends the statement.
+        until: Option<DateTime<Utc>>,
+        #[serde(flatten)]
+        round: Round,
+    },
+    /// Start the execution `name` on the same run, and wait for it.
+    Continue {
+        id: RunId,
+        progress: Progress,
+        name: RunId,
+    },
+    Finish {
+        output: Value,
+    },
     Fail(Error),
 }
 
@@ -57,19 +82,17 @@ pub struct Progress {
     usage: Usage,
     /// The length of the execution's history.
     events: u64,
+    /// How many groups the account seems to have room for.
+    width: usize,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct Task {
-    pub id: RunId,
-    pub task: Ticket,
-    pub retries: u64,
+/// An execution's input, or a state.
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub(super) enum Given {
+    Sql { sql: String },
+    Stored { id: RunId, progress: Option<Progress> },
 }
-
-/// A task's output, milliseconds, GETs, PUTs and retries. It has no names, because a whole wave's share one state.
-/// There is no output if the run has been stopped, by this task's error or otherwise.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report(Option<Ticket>, u64, u64, u64, u64);
 
 impl Executor {
     /// Runs small statements until one fans out.
@@ -77,23 +100,11 @@ impl Executor {
         self.step(input, Action::Plan).await
     }
 
-    pub async fn work(mut self, Task { id, task, retries }: Task) -> Result<Report> {
-        let (run, warehouse) = (self.run(id), self.warehouse.clone());
-        let watch = Watch { deadline: self.invocation.deadline, stoppable: true };
-        let result = match watch.over(&run, Box::pin(async move { warehouse.work(&task).await })).await? {
-            Attempt::Done(output) => Ok(output),
-            Attempt::Failed(error) | Attempt::Interrupted(error) => Err(run.stop(error).await?),
-            Attempt::OutOfTime => Err(run.stop(function_too_long()).await?),
-        };
-        let usage = self.take_usage();
-        Ok(Report(result.ok(), usage.function_ms, usage.s3_gets, usage.s3_puts, retries))
-    }
-
     /// Takes a wave's reports, or the error that the machine caught from a step that used up its tries.
     pub async fn merge(self, mut input: Input) -> Result<State> {
         let action = match input.state.as_object_mut().and_then(|state| state.remove("caught")) {
-            Some(caught) => Action::Abandon(explain(&caught)),
-            None => Action::Merge(Reports::deserialize(&input.state).map_err(Error::internal)?),
+            Some(caught) => Action::Abandon(Fault::caught(&caught).explain()),
+            None => Action::Merge(Box::<Returns>::deserialize(&input.state).map_err(Error::internal)?),
         };
         self.step(input, action).await
     }
@@ -108,36 +119,38 @@ impl Executor {
             Err(error) => return Ok(State::Fail(error)),
         };
         let handover = script.handover.as_ref().filter(|_| progress.is_none());
-        let planned = handover.filter(|it| it.revision == self.settings.revision).and_then(|it| it.wave.clone());
-        let progress = progress.unwrap_or_else(|| Progress::at_start(&script));
+        let planned = handover.filter(|it| it.revision == self.settings.revision).and_then(|it| it.planned.clone());
+        let mut progress = progress.unwrap_or_else(|| Progress::at_start(&script));
         (cursor.started, cursor.closing_transitions) = (progress.started, CLOSING_TRANSITIONS);
         self.usage += progress.usage;
-        let events = progress.events + self.charge(input.retries, &action);
+        progress.events += self.charge(input.retries, &action);
 
         let deadline = self.invocation.deadline.min(Instant::now() + self.remaining(&script));
         let watch = Watch { deadline, stoppable: true };
-        let reached = match (self.resume(&mut cursor, progress.position).await?, action, planned) {
-            (Some(outcome), ..) => Reached::End(outcome),
-            (_, Action::Abandon(reason), _) => Reached::End(self.abandon(&mut cursor, reason).await?),
-            (_, Action::Merge(_), _) if cursor.position > progress.position => Reached::Statement,
-            (_, Action::Merge(reports), _) => self.merge_reports(&mut cursor, reports, watch).await?,
-            (_, Action::Plan, Some(wave)) if cursor.position == progress.position => Reached::Wave(wave),
-            (_, Action::Plan, _) => self.advance(&mut cursor, Instant::now() + self.settings.step, watch).await?,
-        };
-        let going_on = match reached {
-            Reached::End(outcome) => return Ok(self.ending(&cursor.run, &script, outcome)),
-            Reached::Deadline if self.remaining(&script).is_zero() => Err(self.run_too_long()),
-            Reached::Deadline => Err(function_too_long()),
-            Reached::Statement => check_limits(events, &[]).map(|()| None),
-            Reached::Wave(wave) => check_limits(events, &tickets(&wave.tasks)).map(|()| Some(wave)),
-        };
-        match going_on {
-            Ok(wave) => Ok(self.next_state(&cursor, events, wave)),
-            Err(reason) => {
-                let outcome = self.abandon(&mut cursor, reason).await?;
-                Ok(self.ending(&cursor.run, &script, outcome))
+        let next = match (self.resume(&mut cursor, progress.position).await?, action, planned) {
+            (Some(outcome), ..) => Reached::End(outcome).into(),
+            (_, Action::Abandon(reason), _) => Next::Abandon(reason),
+            (_, Action::Merge(_), _) if cursor.position > progress.position => Next::Statement,
+            (_, Action::Merge(returns), _) => self.end_round(&mut cursor, *returns, &mut progress, watch).await?,
+            (_, Action::Plan, Some(wave)) if cursor.position == progress.position => {
+                Next::Round(wave.open(&cursor.run.store).await?.into())
             }
-        }
+            (_, Action::Plan, _) => self.advance(&mut cursor, Instant::now() + self.settings.step, watch).await?.into(),
+        };
+        let reason = match next {
+            Next::End(outcome) => return Ok(self.ending(&cursor.run, &script, *outcome)),
+            _ if self.remaining(&script).is_zero() => self.run_too_long(),
+            Next::Abandon(reason) => reason,
+            Next::Statement => return Ok(self.next_statement(&cursor, progress)),
+            Next::Round(_) if progress.events + EVENTS_PER_ROUND > HISTORY_EVENTS => history_is_full(),
+            Next::Round(roster) => {
+                let round = roster.deal(&cursor.run, progress.width, progress.events).await?;
+                let (id, until) = (cursor.run.id, cursor.time_left().map(|left| Utc::now() + left));
+                return Ok(State::Wave { id, progress: self.progress_at(&cursor, progress), until, round });
+            }
+        };
+        let outcome = self.abandon(&mut cursor, reason).await?;
+        Ok(self.ending(&cursor.run, &script, outcome))
     }
 
     /// Adds what the machine has done since the last step to the usage. Returns the events that this made.
@@ -145,39 +158,33 @@ impl Executor {
         // This state, and before it the execution's start or a Choice.
         self.usage.transitions += 2 + retries;
         let mut events = EVENTS_PER_CALL + EVENTS_PER_RETRY * retries;
-        if let Action::Merge(Reports { tasks, .. }) = action {
+        if let Action::Merge(returns) = action {
+            let (usage, of_groups) = returns.spent(self.settings.function);
+            self.usage += usage;
             // The Map is a state too.
             self.usage.transitions += 1;
-            events += EVENTS_PER_CALL;
-            for &Report(_, ms, gets, puts, retries) in tasks {
-                // All of a stack's functions have the same size.
-                self.usage +=
-                    Usage::of_invocation(self.settings.function, Duration::from_millis(ms), Requests { gets, puts });
-                self.usage.transitions += 1 + retries;
-                events += EVENTS_PER_CALL + EVENTS_PER_RETRY * retries;
-            }
+            events += EVENTS_PER_CALL + of_groups;
         }
         events
     }
 
-    fn next_state(&mut self, cursor: &Cursor<'_>, events: u64, wave: Option<Wave>) -> State {
+    /// Only between statements can a run change executions, since the new one may have newer functions.
+    fn next_statement(&mut self, cursor: &Cursor<'_>, progress: Progress) -> State {
         let id = cursor.run.id;
-        let progress =
-            Progress { position: cursor.position, started: cursor.started, usage: self.take_usage(), events };
-        match wave {
-            Some(Wave { job, tasks }) => State::Wave { id, progress, job, tasks: tickets(&tasks) },
-            None => State::Plan { id, progress },
+        if progress.events < CONTINUATION_EVENTS {
+            return State::Plan { id, progress: self.progress_at(cursor, progress) };
         }
+        self.usage.transitions += CONTINUATION_TRANSITIONS;
+        let progress = Progress { events: 0, ..self.progress_at(cursor, progress) };
+        State::Continue { id, progress, name: RunId::derived(&format!("{id} {}", cursor.position)) }
+    }
+
+    fn progress_at(&mut self, cursor: &Cursor<'_>, progress: Progress) -> Progress {
+        Progress { position: cursor.position, started: cursor.started, usage: self.take_usage(), ..progress }
     }
 
     /// Finds the run that a state belongs to. If the state is SQL, stores it as a run first.
     async fn open(&self, input: &Input) -> Result<(Run, Script, Option<Progress>)> {
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum Given {
-            Sql { sql: String },
-            Stored { id: RunId, progress: Option<Progress> },
-        }
         let message = r#"the input must be {"sql": "SELECT ..."}"#;
         match Given::deserialize(&input.state).map_err(|_| Error::new(SqlState::INVALID_PARAMETER_VALUE, message))? {
             Given::Stored { id, progress } => Ok((self.run(id), self.run(id).read(Run::SCRIPT).await?, progress)),
@@ -190,20 +197,33 @@ impl Executor {
         }
     }
 
-    async fn merge_reports(&mut self, cursor: &mut Cursor<'_>, reports: Reports, watch: Watch) -> Result<Reached> {
-        let outputs: Option<Vec<_>> = reports.tasks.into_iter().map(|Report(output, ..)| output.map(Ok)).collect();
-        let Some(outputs) = outputs else {
-            let reason = cursor.run.stop_reason().await?.unwrap_or_else(|| Error::internal("a task has no output"));
-            return self.conclude(cursor, Attempt::Failed(reason)).await;
+    async fn end_round(
+        &mut self,
+        cursor: &mut Cursor<'_>,
+        returns: Returns,
+        progress: &mut Progress,
+        watch: Watch,
+    ) -> Result<Next> {
+        let (job, outcomes) = match returns.collect(&cursor.run, &mut progress.width).await? {
+            Collected::Complete(job, outcomes) => (job, outcomes),
+            Collected::GivenUp(reason) => return Ok(Next::Abandon(reason)),
+            Collected::Stopped => {
+                let reason = cursor.run.stop_reason().await?.unwrap_or_else(|| Error::internal("a task has no output"));
+                return Ok(self.conclude(cursor, Attempt::Failed(reason)).await?.into());
+            }
+            Collected::Unfinished(roster) => {
+                let timeout = cursor.time_left().filter(|left| left.is_zero()).map(|_| timed_out());
+                return Ok(cursor.run.stop_reason().await?.or(timeout).map_or(Next::Round(roster), Next::Abandon));
+            }
         };
         let (warehouse, mut session) = (self.warehouse.clone(), cursor.session().await?);
         let mut pages = PageWriter::new(cursor.run.clone(), cursor.position);
         let merging = async move {
-            let step = warehouse.merge(&mut session, &reports.job, &outputs, &mut pages).await?;
+            let step = warehouse.merge(&mut session, &job, &outcomes, &mut pages).await?;
             Ok((step, pages.finish().await?, session))
         };
         let attempt = watch.over_statement(cursor, Box::pin(merging)).await?;
-        self.conclude(cursor, attempt).await
+        Ok(self.conclude(cursor, attempt).await?.into())
     }
 
     /// The final state. Whoever can read an execution's history sees it, so a run of the API's leaves out its data.
@@ -249,61 +269,41 @@ impl Executor {
 
 impl Progress {
     fn at_start(script: &Script) -> Self {
-        match script.handover {
-            Some(Handover { position, started, usage, .. }) => Self { position, started, usage, events: 0 },
-            None => Self { position: 0, started: script.submitted, usage: Usage::default(), events: 0 },
-        }
+        let (position, started, usage) = match script.handover {
+            Some(Handover { position, started, usage, .. }) => (position, started, usage),
+            None => (0, script.submitted, Usage::default()),
+        };
+        Self { position, started, usage, events: 0, width: MOST_GROUPS }
     }
 }
 
 enum Action {
     Plan,
-    Merge(Reports),
+    Merge(Box<Returns>),
     Abandon(Error),
 }
 
-/// A wave's state after the Map has replaced its tasks.
-#[derive(Deserialize)]
-struct Reports {
-    job: Ticket,
-    tasks: Vec<Report>,
+/// What follows a step's work.
+enum Next {
+    Statement,
+    Round(Roster),
+    Abandon(Error),
+    End(Box<Record>),
 }
 
-fn tickets(tasks: &[Assignment]) -> Vec<Ticket> {
-    tasks.iter().map(|each| each.task.clone()).collect()
-}
-
-/// Refuses to go on with `tasks` if Step Functions would end the execution for it, with no word to the user.
-fn check_limits(events: u64, tasks: &[Ticket]) -> Result<()> {
-    let message =
-        if serde_json::to_vec(tasks).map_err(Error::internal)?.len() + tasks.len() * REPORT_BYTES > STATE_BYTES {
-            format!("a wave of {} tasks is more than the state machine can hold; SET fanout lower", tasks.len())
-        } else if events + EVENTS_PER_CALL * tasks.len() as u64 > HISTORY_EVENTS {
-            let tasks = HISTORY_EVENTS / EVENTS_PER_CALL;
-            format!("one request can run about {tasks} tasks; send fewer statements at a time, or SET fanout lower")
-        } else {
-            return Ok(());
-        };
-    Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message))
-}
-
-/// The user's error for what Catch caught. A step that returns an error gives its SQLSTATE as the error's name.
-fn explain(caught: &Value) -> Error {
-    let (name, cause) = (caught["Error"].as_str().unwrap_or_default(), caught["Cause"].as_str().unwrap_or_default());
-    let thrown = serde_json::from_str::<Value>(cause).unwrap_or_default();
-    let detail = thrown["errorMessage"].as_str().unwrap_or(cause);
-    if let Some(state) = SqlState::try_from(name.to_owned()).ok().filter(|_| name.contains(char::is_numeric)) {
-        Error::new(state, format!("{detail} (at every try)"))
-    } else if name == "Lambda.TooManyRequestsException" {
-        let message = "Lambda kept throttling the statement; SET fanout lower, or raise the account's concurrency";
-        Error::new(SqlState::INSUFFICIENT_RESOURCES, message)
-    } else if name == "Runtime.OutOfMemory" {
-        Error::new(SqlState::OUT_OF_MEMORY, "a function ran out of memory; SET fanout higher, or deploy with more")
-    } else {
-        Error::new(SqlState::SYSTEM_ERROR, format!("a function failed at every try ({name}: {detail}); see its log"))
+impl From<Reached> for Next {
+    fn from(reached: Reached) -> Self {
+        match reached {
+            Reached::Statement => Self::Statement,
+            Reached::Wave(wave) => Self::Round(wave.into()),
+            Reached::Deadline => Self::Abandon(out_of_time()),
+            Reached::End(outcome) => Self::End(Box::new(outcome)),
+        }
     }
 }
 
-fn function_too_long() -> Error {
-    Error::new(SqlState::QUERY_CANCELED, "a part of the statement took longer than a function may; SET fanout higher")
+/// Step Functions would end the execution with no word to the user.
+fn history_is_full() -> Error {
+    let message = "the statement has had more waves than the state machine can record; make several statements of it";
+    Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
 }

@@ -7,6 +7,8 @@
 //! work/ID/outcome.json           the record of the last statement, or a copy of the one that failed
 //! work/ID/rows/N/ATTEMPT/P.json  further pages of rows; the record names the one attempt that counts
 //! work/ID/sessions/ATTEMPT       a session that is too large for a record
+//! work/ID/groups/ATTEMPT         the tasks or the outputs of groups that are too many for a state
+//! work/ID/rolls/, dismissed/     empty marks: the tasks that are still running, and those that a hedge has ended
 //! work/ID/stop.json              why the run must stop: it was cancelled, or a task failed
 //! work/ID/alive.json             when the server that runs it last said so; the one object that is overwritten
 //! ```
@@ -20,27 +22,38 @@
 //! from the token, so that of all requests which bring one token only one can create the claim.
 
 mod answer;
+mod carried;
 mod cursor;
 mod detached;
 mod executor;
+mod fault;
+mod group;
 mod in_process;
 mod load;
 mod machine;
 mod maintain;
 mod pages;
+mod round;
 mod run;
 mod saved;
+mod stopped;
 mod submit;
 mod watch;
+mod worker;
 
 pub use answer::{Answer, PageId, Part, Status};
+pub use carried::Carried;
 pub use detached::Ended;
 pub use executor::{Executor, Invocation, Settings};
+pub use fault::Fault;
+pub use group::{Crew, Duty, Orders, Outcome, Reply, WORK_FUNCTIONS, lead};
 pub use in_process::InProcess;
 pub use load::{Dispatcher, LoadState};
-pub use machine::{Input, Progress, Report, State, Task};
+pub use machine::{Input, Progress, State};
 pub use maintain::MaintainState;
 pub use pages::{Fragment, Page, Pages, TextRows};
+pub use round::{Group, Report, Round};
 pub(crate) use run::shortened;
 pub use run::{Manner, RunId};
 pub use submit::Scheduler;
+pub use worker::{Done, Functions, Mission, Task};

@@ -9,10 +9,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::carried::Carried;
+use super::group::Duty;
 use super::pages::Pages;
 use super::saved::Saved;
+use super::watch::STOP_POLL_INTERVAL;
 use crate::bill::{Bill, Usage};
-use crate::{Assignment, Summary, Ticket};
+use crate::{Summary, Ticket};
 
 /// An error may quote a value of any length, and must fit in a state.
 const MESSAGE_BYTES: usize = 8 << 10;
@@ -29,6 +32,11 @@ impl RunId {
     pub fn derived(text: &str) -> Self {
         let hash = digest(&SHA256, text.as_bytes());
         Self(Uuid::from_bytes(std::array::from_fn(|index| hash.as_ref()[index])))
+    }
+
+    /// For an execution that was started with SQL. Its name alone can be used again, after a `destroy` for one.
+    pub fn of_execution(arn: &str, started: DateTime<Utc>) -> Self {
+        Self::derived(&format!("{arn} {}", started.timestamp_millis()))
     }
 
     /// The id of the one run that may continue this run's transaction or temporary tables.
@@ -92,7 +100,7 @@ pub(super) struct Handover {
     pub position: usize,
     pub started: DateTime<Utc>,
     pub usage: Usage,
-    pub wave: Option<Wave>,
+    pub planned: Option<Carried<Wave>>,
     /// The build that planned the wave.
     pub revision: String,
 }
@@ -100,7 +108,7 @@ pub(super) struct Handover {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Wave {
     pub job: Ticket,
-    pub tasks: Vec<Assignment>,
+    pub duties: Vec<Duty>,
 }
 
 /// How a statement ended.
@@ -201,6 +209,16 @@ impl Run {
 
     pub async fn stop_reason(&self) -> Result<Option<Error>> {
         self.get(Self::STOP).await
+    }
+
+    /// Waits until the run is told to stop.
+    pub async fn stopped(&self) -> Error {
+        loop {
+            tokio::time::sleep(STOP_POLL_INTERVAL).await;
+            if let Ok(Some(reason)) = self.stop_reason().await {
+                return reason;
+            }
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use mayfly_catalog::{Error, Result, SqlState};
 use uuid::Uuid;
 
 use super::answer::{Answer, PageId};
+use super::carried::Carried;
 use super::cursor::Cursor;
 use super::executor::{Executor, Reached};
 use super::run::{Claim, Handover, Record, Run, RunId, Script};
@@ -74,10 +75,15 @@ impl Executor {
             }
         };
 
+        let planned = match wave {
+            // The state machine can plan it again.
+            Some(wave) => Carried::pack(&run.store, &run.key("groups"), wave).await.ok(),
+            None => None,
+        };
         let mut usage = self.take_usage();
         usage.s3_puts += 1;
         let Cursor { position, started, .. } = cursor;
-        let handover = Some(Handover { position, started, usage, wave, revision: self.settings.revision.clone() });
+        let handover = Some(Handover { position, started, usage, planned, revision: self.settings.revision.clone() });
         let stored = Script { handover, is_attended: scheduler.attends(), ..script.clone() };
         let handing_over = async {
             run.create(Run::SCRIPT, stored).await?;

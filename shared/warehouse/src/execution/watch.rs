@@ -10,7 +10,8 @@ use super::cursor::Cursor;
 use super::run::Run;
 use crate::timeout::timed_out;
 
-const STOP_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A look costs about a hundredth of what a function does in this time.
+pub(super) const STOP_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) enum Attempt<T> {
     Done(T),
@@ -56,20 +57,12 @@ impl Watch {
         if Instant::now() >= self.deadline {
             return Ok(Attempt::OutOfTime);
         }
-        let stopped = async {
-            loop {
-                tokio::time::sleep(STOP_POLL_INTERVAL).await;
-                if let Ok(Some(reason)) = run.stop_reason().await {
-                    return reason;
-                }
-            }
-        };
         // A task of its own has a big stack, cannot starve the timers here, and is aborted when the set is dropped.
         let mut task = JoinSet::new();
         task.spawn(work);
         let result = tokio::select! {
             Some(joined) = task.join_next() => joined.unwrap_or_else(|panic| Err(Error::internal(panic))),
-            reason = stopped, if self.stoppable => return Ok(Attempt::Interrupted(reason)),
+            reason = run.stopped(), if self.stoppable => return Ok(Attempt::Interrupted(reason)),
             () = tokio::time::sleep_until(self.deadline.into()) => return Ok(Attempt::OutOfTime),
         };
         match result {

@@ -1,0 +1,50 @@
+//! An execution that is stopped from outside, or times out, has no step left to stop its workers. EventBridge tells us.
+
+use chrono::{DateTime, Utc};
+use mayfly_catalog::{Error, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::cursor::Cursor;
+use super::executor::Executor;
+use super::machine::Given;
+use super::run::{Run, RunId, Script};
+use super::submit::cancelled;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Execution {
+    execution_arn: String,
+    start_date: Time,
+    status: String,
+    /// JSON text. A long one is left out, and only SQL is that long.
+    #[serde(default)]
+    input: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Time {
+    Aws(#[serde(with = "chrono::serde::ts_milliseconds")] DateTime<Utc>),
+    LocalStack(DateTime<Utc>),
+}
+
+impl Executor {
+    /// Takes the detail of the event. May be repeated.
+    pub(super) async fn end_stopped(mut self, detail: &Value) -> Result<()> {
+        let Execution { execution_arn, start_date: Time::Aws(started) | Time::LocalStack(started), status, input } =
+            Execution::deserialize(detail).map_err(Error::internal)?;
+        let run = self.run(match serde_json::from_str(input.as_str().unwrap_or_default()) {
+            Ok(Given::Stored { id, .. }) => id,
+            _ => RunId::of_execution(&execution_arn, started),
+        });
+        // Before anything else: its first step may not have stored the script yet.
+        let reason = run.stop(if status == "ABORTED" { cancelled() } else { self.run_too_long() }).await?;
+        let Some(script) = run.get::<Script>(Run::SCRIPT).await? else { return Ok(()) };
+        let Ok(mut cursor) = Cursor::new(run, &script) else { return Ok(()) };
+        if self.resume(&mut cursor, 0).await?.is_none() {
+            self.abandon(&mut cursor, reason).await?;
+        }
+        Ok(())
+    }
+}
