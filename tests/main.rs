@@ -45,6 +45,7 @@ mod parameters;
 mod queries;
 mod reference;
 mod result_cache;
+mod scale;
 mod serve;
 mod settings;
 mod slt;

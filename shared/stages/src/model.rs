@@ -36,6 +36,11 @@ impl Opened {
         &self.plan
     }
 
+    /// The share of its partitions that are in memory together.
+    pub fn running_share(&self) -> f64 {
+        (self.at_once as f64 / self.partitions.len() as f64).min(1.0)
+    }
+
     /// Stores only a receipt, as if the task had written `volume` with evenly spread keys. Also returns how many
     /// objects that would have been.
     pub async fn pretend(&self, store: &Store, volume: Volume, note: impl Serialize) -> Result<(Ticket, u64)> {

@@ -59,8 +59,8 @@ pub struct Receipt<N> {
 pub struct Opened {
     pub(crate) plan: Plan,
     pub(crate) writing: Writing,
-    partitions: Vec<usize>,
-    at_once: usize,
+    pub(crate) partitions: Vec<usize>,
+    pub(crate) at_once: usize,
     /// That of its one partition, if the plan's top names things by it.
     number: Option<usize>,
 }

@@ -33,6 +33,7 @@ mod loads;
 mod login;
 mod memory;
 mod merge;
+mod model;
 mod names;
 mod nodes;
 mod pacing;
