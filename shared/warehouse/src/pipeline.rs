@@ -79,6 +79,7 @@ pub(crate) enum Destination {
     },
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub(crate) enum Placement {
     /// With the reason, if the plan was cut and could not be sent to workers.
     Here(Plan, Option<Error>),

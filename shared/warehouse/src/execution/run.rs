@@ -124,6 +124,7 @@ pub(super) struct Record {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub(super) enum Ending {
     Finished { summary: Summary, pages: Pages },
     Failed(Error),
