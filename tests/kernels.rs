@@ -65,6 +65,27 @@ fn random_queries_give_the_rows_and_errors_of_datafusions_operators() {
 }
 
 #[test]
+fn random_filters_keep_the_rows_that_datafusions_operators_do() {
+    for seed in 0..3 {
+        let (mut random, mut plain) = (StdRng::seed_from_u64(seed), Db::new());
+        tables::load_random(&mut plain, &mut random);
+        if seed > 0 {
+            plain.run("delete from t where a % 3 = 0; alter table t drop column word");
+            plain.run("alter table t add column word varchar(40) default 'MAIL '");
+        }
+        let mut fused = plain.reopen(Options::default());
+        plain.run("set enable_result_cache_for_session to off; set enable_fused_scan to off");
+        for _ in 0..QUERIES_PER_TABLE {
+            let sql = queries::random_rows(&mut random);
+            // A filter may be spared a row for which it would fail.
+            if let Ok(expected) = plain.try_run(&sql) {
+                assert_eq!(fused.lines(&sql), expected.lines(), "seed {seed}: {sql}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_fault_counts_only_in_a_row_that_needs_the_result() {
     let mut db = Db::new();
     db.run("create table t (n int, d int); insert into t values (2000000000, 0), (6, 2), (null, 0), (9, 3)");

@@ -34,6 +34,7 @@ mod groups;
 mod harness;
 mod history;
 mod iceberg;
+mod joins;
 mod kernels;
 mod limits;
 mod load;

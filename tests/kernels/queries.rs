@@ -31,6 +31,18 @@ pub fn random(random: &mut StdRng) -> String {
     sql
 }
 
+/// A query of some rows as they are, in an order that leaves no choice.
+pub fn random_rows(random: &mut StdRng) -> String {
+    let mut column = || *columns(*KINDS.choose(random).unwrap()).choose(random).unwrap();
+    let (a, b, c) = (column(), column(), column());
+    let direction = ["", "desc", "nulls first", "desc nulls last"].choose(random).unwrap();
+    let limit = ["", "limit 1", "limit 20", "limit 5 offset 200"].choose(random).unwrap();
+    let condition = expression(random, 'b', 2);
+    // Values that compare equal may print differently.
+    let order = format!("{a} {direction}, '[' || {a} || ']', '[' || {b} || ']', '[' || {c} || ']'");
+    format!("select {a} as p, {b} as q, {c} as r from t where {condition} order by {order} {limit}")
+}
+
 // Floats are summed without their signs: cancellation would make the result depend on the order of the rows.
 #[rustfmt::skip]
 const AGGREGATES: &[&str] = &[

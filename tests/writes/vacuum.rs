@@ -166,7 +166,7 @@ fn file(name: &str, least: i128, most: i128, rows: u32, deleted: u64) -> Arc<Dat
         row_groups: vec![rows],
         tail: span,
         index_bytes: 0,
-        columns: vec![FileColumn { column_id: 1, field_id: 1, stored_bytes: 0, zone }],
+        columns: vec![FileColumn { column_id: 1, field_id: 1, stored_bytes: 0, zone, distinct: None }],
         sorted_by: vec![1],
         run: mayfly_catalog::checksum(name.as_bytes()),
         deletes: (deleted > 0).then(|| Deletes { key: String::new(), span, rows: deleted }),

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Bucket, Column, Sketches, Span};
+use crate::{Bucket, Column, Distinct, Sketches, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
@@ -91,6 +91,8 @@ pub struct FileColumn {
     pub field_id: u32,
     pub stored_bytes: u64,
     pub zone: Zone,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub distinct: Option<Distinct>,
 }
 
 /// A summary of one column's values in a file or a row group.

@@ -23,7 +23,6 @@ mod error;
 mod functions;
 mod grammar;
 pub mod hive;
-mod join_order;
 mod limits;
 mod lookups;
 mod names;
@@ -76,14 +75,14 @@ pub use grammar::{
 pub use limits::{MAX_TABLE_COLUMNS, MAX_TABLE_KEYS, MAX_TASKS_PER_STAGE, MAX_VIEW_DEPTH};
 pub use lookups::{Directory, Lookup, name_key};
 pub use names::{DATABASE, MAX_NAME_BYTES, NameCase, TableName, check_database};
-pub use operators::SharedExec;
+pub use operators::{EstimatedExec, Marked, Purpose, SharedExec};
 pub use parameters::{
     Parameter, Unbound, with_named_parameters, with_named_values, with_parameters, with_unloaded_query,
 };
 pub use quoting::{in_quotes, quote_name, quote_text};
 pub use rules::fleeting::with_fleeting;
 pub use session::{configure, session_builder};
-pub use types::{ResultColumn, arrow_type, size_of_rows, table_schema};
+pub use types::{ResultColumn, arrow_type, size_of_rows, size_of_values, table_schema};
 pub use values::calendar;
 pub use values::convert::{BadValue, Cast, assign, assign_in, assign_or_null};
 pub use values::document::variant;

@@ -11,8 +11,6 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
-use crate::join_order::PostponeMultiplyingJoins;
-
 pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     let trusting: [&dyn OptimizerRule; 3] =
         [&EliminateJoin::new(), &EliminateDuplicatedExpr::new(), &OptimizeProjections::new()];
@@ -23,7 +21,6 @@ pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         }
         if rule.name() == PushDownFilter::new().name() {
             rules.push(Arc::new(PushFiltersToTotals(PushDownFilter::new())));
-            rules.push(Arc::new(PostponeMultiplyingJoins));
         } else {
             rules.push(rule);
         }

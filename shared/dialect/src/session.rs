@@ -21,6 +21,8 @@ pub fn configure(options: &mut ConfigOptions) {
     options.catalog.create_default_catalog_and_schema = false;
     // DataFusion's logical and physical layers disagree on when a CASE can be NULL, and this check would fail for it.
     options.execution.skip_physical_aggregate_schema_check = true;
+    // The planner has chosen each join's build side.
+    options.optimizer.join_reordering = false;
     // These passes only move accesses to nested fields, of which we have none.
     options.optimizer.enable_leaf_expression_pushdown = false;
 }

@@ -47,12 +47,15 @@ pub fn arrow_type(sql_type: SqlType) -> DataType {
 
 /// The size of the rows' own values, whatever larger buffers they share with other rows.
 pub fn size_of_rows(batch: &RecordBatch) -> usize {
-    let size = |array: &dyn Array| match array.data_type() {
+    batch.columns().iter().map(|array| size_of_values(array)).sum()
+}
+
+pub fn size_of_values(array: &dyn Array) -> usize {
+    match array.data_type() {
         DataType::Utf8View => size_of::<u128>() * array.len() + array.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => size_of::<u128>() * array.len() + array.as_binary_view().total_buffer_bytes_used(),
         other => other.primitive_width().unwrap_or(1) * array.len(),
-    };
-    batch.columns().iter().map(|array| size(array)).sum()
+    }
 }
 
 /// The schema that a table's provider reports and its scans emit.

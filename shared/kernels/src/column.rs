@@ -2,9 +2,9 @@
 
 use std::ops::Rem;
 
-use crate::InstructionSet;
 use crate::lanes::{BLOCK, Buffer, Lane, Vector, Width, with_lane};
 use crate::simd::{moves, vectorized};
+use crate::{InstructionSet, Rows};
 
 /// The values of one column in one row group.
 ///
@@ -85,11 +85,14 @@ impl Column {
         Some(Column { lanes, valid: None, kind: Kind::Integer { base: 0, step: 1, top } })
     }
 
-    /// Flags that are 0 in the rows listed, and 1 in all others.
-    pub fn flags_except(rows: usize, cleared: impl Iterator<Item = usize>) -> Column {
+    /// Flags that are 1 in the rows `kept`, or with `None` in all, but for those `cleared`.
+    pub fn flags(rows: usize, kept: Option<&[u32]>, cleared: impl Iterator<Item = usize>) -> Column {
         let mut lanes = Buffer::zeroed(Width::U8, rows);
         let flags = lanes.lanes_mut::<u8>();
-        flags.fill(1);
+        match kept {
+            Some(kept) => kept.iter().for_each(|&row| flags[row as usize] = 1),
+            None => flags.fill(1),
+        }
         cleared.for_each(|row| flags[row] = 0);
         Column { lanes, valid: None, kind: Kind::Integer { base: 0, step: 1, top: 1 } }
     }
@@ -122,6 +125,31 @@ impl Column {
         let mut flags = Buffer::zeroed(Width::U8, valid.len());
         flags.lanes_mut::<u8>().copy_from_slice(bytemuck::cast_slice(valid));
         Column { lanes, valid: Some(flags), kind: self.kind }
+    }
+
+    /// The values of some rows, or `None` for a column of floats. That of a NULL is the column's least.
+    #[inline]
+    pub fn integers<T>(&self, rows: &Rows, convert: impl Fn(i128) -> T) -> Option<Vec<T>> {
+        let Kind::Integer { base, step, .. } = self.kind else { return None };
+        Some(match step {
+            1 => read(self.vector(), rows, |lane| convert(base + i128::from(lane))),
+            _ => read(self.vector(), rows, |lane| convert(base + i128::from(step * lane))),
+        })
+    }
+
+    /// The values of some rows, or `None` for a column of integers.
+    #[inline]
+    pub fn floats<T>(&self, rows: &Rows, convert: impl Fn(f64) -> T) -> Option<Vec<T>> {
+        let Kind::Float { .. } = self.kind else { return None };
+        Some(match self.vector().width {
+            Width::U64 => read(self.vector(), rows, |bits| convert(f64::from_bits(bits))),
+            _ => read(self.vector(), rows, |bits| convert(f32::from_bits(bits as u32).into())),
+        })
+    }
+
+    /// Which of some rows are not NULL, if the column has any NULL.
+    pub fn present(&self, rows: &Rows) -> Option<Vec<bool>> {
+        Some(read(self.validity()?, rows, |flag| flag == 1))
     }
 
     pub fn len(&self) -> usize {
@@ -159,6 +187,17 @@ impl Column {
 }
 
 const INFINITY_BITS: u64 = f64::INFINITY.to_bits();
+
+#[inline]
+fn read<T>(vector: Vector, rows: &Rows, convert: impl Fn(u64) -> T) -> Vec<T> {
+    with_lane!(vector.width, L => {
+        let lanes = vector.lanes::<L>();
+        match rows {
+            Rows::Run(run) => lanes[run.clone()].iter().map(|lane| convert(lane.wide())).collect(),
+            Rows::Picked(picked) => picked.iter().map(|&row| convert(lanes[row as usize].wide())).collect(),
+        }
+    })
+}
 
 fn highest_code(set: InstructionSet, codes: &[u32], entries: usize) -> Option<u32> {
     let highest = vectorized!(set, codes.iter().fold(0, |max, &code| code.max(max)));

@@ -1,4 +1,4 @@
-//! SIMD filters and aggregates over columns. No I/O, no DataFusion.
+//! SIMD filters and aggregates over columns, and the tables of joins. No I/O, no DataFusion.
 //!
 //! A [`Program`] says what to compute: a filter, grouping keys and measures, over exact integers and floats. An
 //! [`Aggregator`] compiles it anew for each row group, because the ranges of that row group's [`Column`]s decide
@@ -12,14 +12,21 @@
 
 mod column;
 mod compile;
+mod filter;
 mod group;
+mod join;
+mod key_set;
 mod lanes;
 mod machine;
 mod program;
 mod simd;
 
 pub use column::{Column, Table};
-pub use group::{Aggregator, Declined, Drain, Groups, Measured, RowGroup};
+pub use filter::{Declined, RowGroup, select};
+pub use group::{Aggregator, Drain, Groups, Measured};
+pub use join::{JoinIndex, NO_KEY, NO_ROW};
+pub use key_set::KeySet;
+pub use machine::Rows;
 pub use program::{Arithmetic, Comparison, Expr, Id, Measure, Program, Rounding, float_of_rank, rank_of_float};
 pub use simd::InstructionSet;
 pub use simd::unpack::{unpack, unpack_deltas};

@@ -9,11 +9,48 @@ use crate::lanes::{BLOCK, Lane, Vector, Width, with_lane};
 use crate::simd::{floats, integers, moves};
 use crate::{Column, InstructionSet, RowGroup};
 
-/// At most [`BLOCK`] rows of a row group.
+/// Some rows of a row group. A machine runs at most [`BLOCK`] at once.
 #[derive(Clone)]
 pub enum Rows<'r> {
     Run(Range<usize>),
     Picked(&'r [u32]),
+}
+
+impl<'r> Rows<'r> {
+    /// Those at some places among them.
+    pub fn part(&self, places: Range<usize>) -> Rows<'r> {
+        match self {
+            Rows::Run(run) => Rows::Run(run.start + places.start..run.start + places.end),
+            Rows::Picked(picked) => Rows::Picked(&picked[places]),
+        }
+    }
+
+    pub fn parts(&self, size: usize) -> impl Iterator<Item = Rows<'r>> {
+        (0..self.count()).step_by(size).map(move |start| self.part(start..self.count().min(start + size)))
+    }
+
+    /// Those whose places among them pass `test`.
+    #[inline]
+    pub fn those(&self, test: impl Fn(usize) -> bool) -> Vec<u32> {
+        let (mut kept, mut count) = (vec![0; self.count()], 0);
+        let mut offer = |(at, row)| {
+            kept[count] = row;
+            count += usize::from(test(at));
+        };
+        match self {
+            Rows::Run(run) => (run.start as u32..run.end as u32).enumerate().for_each(&mut offer),
+            Rows::Picked(picked) => picked.iter().copied().enumerate().for_each(&mut offer),
+        }
+        kept.truncate(count);
+        kept
+    }
+
+    pub fn count(&self) -> usize {
+        match self {
+            Rows::Run(run) => run.len(),
+            Rows::Picked(picked) => picked.len(),
+        }
+    }
 }
 
 pub struct Machine<'a> {
@@ -77,10 +114,7 @@ impl<'a> Machine<'a> {
     }
 
     pub fn run(&mut self, rows: &Rows) {
-        self.len = match rows {
-            Rows::Run(run) => run.len(),
-            Rows::Picked(picked) => picked.len(),
-        };
+        self.len = rows.count();
         for position in 0..self.schedule.len() {
             let (register, buffer) = self.schedule[position];
             let step = &self.steps.list[register.0];

@@ -2,6 +2,7 @@
 //! entry is never stale.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -39,12 +40,10 @@ impl ColumnCache {
     }
 
     /// A chunk is kept on its first use only while `allowance` bytes last, and otherwise on its second.
-    pub fn insert(&self, group: &RowGroup, column: usize, chunk: Arc<Decoded>, allowance: &mut usize) {
+    pub fn insert(&self, group: &RowGroup, column: usize, chunk: Arc<Decoded>, allowance: &AtomicUsize) {
         let key = key(group, column);
-        let at_once = chunk.bytes() < BULKY_BYTES.min(*allowance);
-        if at_once {
-            *allowance -= chunk.bytes();
-        }
+        let spend = |left: usize| left.checked_sub(chunk.bytes());
+        let at_once = chunk.bytes() < BULKY_BYTES && allowance.fetch_update(Relaxed, Relaxed, spend).is_ok();
         let keep = at_once || self.0.contains_key(&key);
         self.0.insert(key, keep.then_some(chunk));
     }

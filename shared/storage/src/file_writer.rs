@@ -161,8 +161,8 @@ impl FileWriter {
         self.parquet.write_all(&index).map_err(Error::internal)?;
         let content = self.parquet.into_inner().map_err(Error::internal)?;
         let summarise = |(at, column): (usize, &Column)| {
-            let mut summary =
-                FileColumn { column_id: column.id, field_id: column.id, stored_bytes: 0, zone: Zone::default() };
+            let (zone, distinct) = (Zone::default(), self.sketchers[at].distinct_values());
+            let mut summary = FileColumn { column_id: column.id, field_id: column.id, stored_bytes: 0, zone, distinct };
             for chunks in &self.index {
                 summary.stored_bytes += chunks[at].span.length;
                 summary.zone.include(&chunks[at].zone);

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
-use datafusion::common::{ColumnStatistics, Statistics};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::scalar::ScalarValue;
-use mayfly_catalog::{Bounds, Column, DataFile, Table, Zone};
+use mayfly_catalog::{Column, DataFile, Table};
 use mayfly_dialect::{IntoDataFusion, Relation};
 
 use crate::choose::{Choice, Search};
@@ -19,6 +18,7 @@ use crate::initial::Zones;
 use crate::position;
 use crate::prune::Condition;
 use crate::scan::{Piece, Scan, ScanExec};
+use crate::statistics::estimate;
 
 /// If files of this size are enough for a LIMIT, more cores would only open more of them.
 const SHORT_SCAN_BYTES: u64 = 128 << 20;
@@ -42,6 +42,12 @@ impl StoredTable {
         Relation { columns, trailing_blanks, provider, shapes: Default::default() }
     }
 
+    /// Of all its files, for the columns at these places.
+    pub fn statistics_of(&self, columns: &[usize]) -> mayfly_catalog::Result<Statistics> {
+        let columns: Vec<Column> = columns.iter().map(|&at| self.table.definition.columns[at].clone()).collect();
+        Ok(estimate(&self.files.iter().map(|file| &**file).collect::<Vec<_>>(), &columns, &Zones::new(&columns)?))
+    }
+
     /// The same with one more column, of row positions. They number the files by their places in `files`.
     pub fn relation_with_positions(table: &Table, files: Vec<Arc<DataFile>>) -> Relation {
         let mut table = table.clone();
@@ -60,12 +66,6 @@ impl TableProvider for StoredTable {
         TableType::Base
     }
 
-    fn statistics(&self) -> Option<Statistics> {
-        let (files, columns): (Vec<_>, _) =
-            (self.files.iter().zip(0..).map(Piece::whole).collect(), &self.table.definition.columns);
-        Some(estimate(&files, columns, &Zones::new(columns).ok()?, &self.schema))
-    }
-
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
@@ -80,7 +80,6 @@ impl TableProvider for StoredTable {
         let all = &self.table.definition.columns;
         let projection = projection.cloned().unwrap_or_else(|| (0..all.len()).collect());
         let columns: Vec<Column> = projection.iter().map(|at| all[*at].clone()).collect();
-        let schema = Arc::new(self.schema.project(&projection)?);
 
         let condition = Condition::of(filters, all);
         let zones = Zones::new(&columns).df()?;
@@ -88,7 +87,7 @@ impl TableProvider for StoredTable {
         let search = Search { columns: &columns, zones: &zones, condition: &condition, is_filtered, limit };
         let Choice { files, enough } = search.choose(&self.files, state.config()).await.df()?;
 
-        let mut statistics = estimate(&files, &columns, &zones, &schema);
+        let mut statistics = estimate(&files.iter().map(|whole| &*whole.file).collect::<Vec<_>>(), &columns, &zones);
         let size = statistics.total_byte_size.get_value().copied().unwrap_or_default();
         let least_to_split = state.config_options().optimizer.repartition_file_min_size;
         let likely_bytes: Option<u64> = enough.map(|count| files[..count].iter().map(|whole| whole.file.bytes()).sum());
@@ -143,53 +142,4 @@ pub(crate) fn split(files: &[Piece], most: usize) -> Vec<Vec<Piece>> {
 /// Deals out whole files in turn, so that each partition starts with some of the first.
 fn deal(files: &[Piece], partitions: usize) -> Vec<Vec<Piece>> {
     (0..partitions).map(|first| files[first..].iter().step_by(partitions).cloned().collect()).collect()
-}
-
-/// Every figure is marked inexact, so that it steers the plan and never stands in for a result.
-fn estimate(files: &[Piece], columns: &[Column], zones: &Zones, schema: &SchemaRef) -> Statistics {
-    const STRING_VIEW_BYTES: usize = 16;
-    let files = || files.iter().map(|whole| &*whole.file);
-    let rows = files().map(DataFile::live_rows).sum::<u64>() as usize;
-    let describe = |(column, field): (&Column, &arrow::datatypes::FieldRef)| {
-        let mut zone = Zone::default();
-        let mut nulls = 0;
-        for (file, part) in files().filter_map(|file| Some((file, zones.of_file(file, column.id)?))) {
-            zone.include(part);
-            let is_stored = file.position_of(column.id).is_some();
-            nulls += part.nulls * file.live_rows() / if is_stored { file.rows().max(1) } else { 1 };
-        }
-        let stored = || files().filter_map(|file| Some(file.columns[file.position_of(column.id)?].stored_bytes));
-        let size = match field.data_type().primitive_width() {
-            Some(width) => width * rows,
-            None => STRING_VIEW_BYTES * rows + stored().sum::<u64>() as usize,
-        };
-        let bound = |value| scalar(value, field.data_type()).map_or(Precision::Absent, Precision::Inexact);
-        let (min_value, max_value) = match zone.bounds {
-            Bounds::Int(least, most) => (bound(least), bound(most)),
-            _ => (Precision::Absent, Precision::Absent),
-        };
-        let (null_count, byte_size) = (Precision::Inexact(nulls as usize), Precision::Inexact(size));
-        ColumnStatistics { null_count, min_value, max_value, byte_size, ..ColumnStatistics::new_unknown() }
-    };
-    let column_statistics: Vec<_> = columns.iter().zip(schema.fields()).map(describe).collect();
-    let size: usize = column_statistics.iter().filter_map(|column| column.byte_size.get_value()).sum();
-    Statistics {
-        num_rows: Precision::Inexact(rows),
-        total_byte_size: Precision::Inexact(size.max(rows)),
-        column_statistics,
-    }
-}
-
-fn scalar(value: i128, data_type: &DataType) -> Option<ScalarValue> {
-    Some(match data_type {
-        DataType::Int16 => ScalarValue::Int16(value.try_into().ok()),
-        DataType::Int32 => ScalarValue::Int32(value.try_into().ok()),
-        DataType::Int64 => ScalarValue::Int64(value.try_into().ok()),
-        DataType::Date32 => ScalarValue::Date32(value.try_into().ok()),
-        DataType::Decimal128(precision, scale) => ScalarValue::Decimal128(Some(value), *precision, *scale),
-        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-            ScalarValue::TimestampMicrosecond(value.try_into().ok(), zone.clone())
-        }
-        _ => return None,
-    })
 }

@@ -11,7 +11,7 @@ use arrow::datatypes::SchemaRef;
 use bytes::{Buf, Bytes};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
-use mayfly_catalog::{Error, Result, Store};
+use mayfly_catalog::{Error, Result, Store, Zone};
 use mayfly_dialect::{IntoSql, variant};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -62,6 +62,12 @@ impl RowGroup {
     /// The zone and the range of the file's column `column`.
     pub fn chunk(&self, column: usize) -> &Chunk {
         &self.file.index[self.number][column]
+    }
+
+    /// The zone of the scan's column `column`, if the file stores it.
+    pub fn zone(&self, column: usize) -> Option<&Zone> {
+        let Origin::Stored(at) = self.origins[column] else { return None };
+        Some(&self.chunk(at).zone)
     }
 
     /// The verified bytes of some of the file's columns.

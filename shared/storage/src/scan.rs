@@ -26,10 +26,15 @@ use serde::{Deserialize, Serialize};
 use crate::choose::stored_bytes;
 use crate::data_file::OpenFile;
 use crate::deletes::deleted_rows;
+use crate::fused::arrays::{Class, class_of};
+use crate::hints::Gate;
 use crate::initial::{Zones, initial_value};
 use crate::position;
 use crate::prune::Condition;
 use crate::row_group::{Origin, RowGroup};
+
+/// The codes of a dictionary take less for each row than this.
+const FREE_TEXT_BYTES: u64 = 4;
 
 /// What a statement's scans have covered, after pruning. Scans find it among the session's extensions.
 #[derive(Debug, Default)]
@@ -118,6 +123,25 @@ impl ScanExec {
         self.scan.columns.iter().any(|column| column.sql_type == SqlType::Super)
     }
 
+    pub(crate) fn stops_early(&self) -> bool {
+        self.scan.stops_early
+    }
+
+    /// Whether a column holds strings that seldom repeat.
+    pub(crate) fn is_free_text(&self, column: usize) -> bool {
+        let (mut bytes, mut rows) = (0, 0);
+        for Piece { file, .. } in self.scan.partitions.iter().flatten() {
+            (bytes, rows) = (bytes + stored_bytes(file, &self.scan.columns[column..=column]), rows + file.rows());
+        }
+        class_of(self.schema().field(column).data_type()) == Some(Class::String) && bytes > FREE_TEXT_BYTES * rows
+    }
+
+    /// The mean stored size of what it reads of a row group.
+    pub(crate) fn row_group_bytes(&self) -> u64 {
+        self.bytes()
+            / self.scan.partitions.iter().flatten().map(|piece| piece.row_groups.len() as u64).sum::<u64>().max(1)
+    }
+
     /// The partition's rows, before row groups are pruned.
     pub(crate) fn rows(&self, partition: usize) -> usize {
         let groups =
@@ -130,24 +154,34 @@ impl ScanExec {
     pub(crate) fn row_groups(
         &self,
         partition: usize,
+        gate: Arc<Gate>,
         context: &TaskContext,
     ) -> Result<BoxStream<'static, Result<RowGroup>>> {
-        self.row_groups_of(self.scan.partitions[partition].clone(), context)
+        self.row_groups_of(self.scan.partitions[partition].clone(), gate, context)
     }
 
-    fn row_groups_of(&self, pieces: Vec<Piece>, context: &TaskContext) -> Result<BoxStream<'static, Result<RowGroup>>> {
+    fn row_groups_of(
+        &self,
+        mut pieces: Vec<Piece>,
+        gate: Arc<Gate>,
+        context: &TaskContext,
+    ) -> Result<BoxStream<'static, Result<RowGroup>>> {
         let store = store_of(context)?;
         let config = context.session_config();
         let counts = config.get_extension::<ScanCounts>().unwrap_or_default();
         let progress = config.get_extension::<Progress>().unwrap_or_default();
         let (scan, ahead) = (self.scan.clone(), reads_ahead(&store));
         let zones = Arc::new(Zones::new(&scan.columns)?);
-        let opened_files = counts.clone();
+        let (opened_files, last_gate) = (counts.clone(), gate.clone());
+        pieces.sort_by_cached_key(|piece| gate.promise(|at| zones.of_file(&piece.file, scan.columns[at].id)));
         let opened = stream::iter(pieces).map(move |piece| {
             opened_files.files.fetch_add(scan.stops_early.into(), Relaxed);
             let (scan, zones, store, progress) = (scan.clone(), zones.clone(), store.clone(), progress.clone());
+            let gate = gate.clone();
             async move {
-                let groups = scan.open(&piece, &zones, store).await?;
+                let is_admitted = gate.admits(|at| zones.of_file(&piece.file, scan.columns[at].id));
+                let mut groups = if is_admitted { scan.open(&piece, &zones, store).await? } else { Vec::new() };
+                groups.sort_by_cached_key(|group| gate.promise(|at| group.zone(at)));
                 let share = scan.bytes_of(&piece) / piece.row_groups.len() as u64;
                 progress.advance(share * (piece.row_groups.len() - groups.len()) as u64);
                 Ok(stream::iter(groups).inspect(move |_| progress.advance(share)).map(Ok))
@@ -157,7 +191,8 @@ impl ScanExec {
             counts.rows.fetch_add(group.rows() as u64, Relaxed);
             counts.bytes.fetch_add(group.stored().map(|at| group.chunk(at).span.length).sum(), Relaxed);
         };
-        Ok(opened.buffered(ahead).try_flatten().inspect_ok(count).boxed())
+        let admits = move |group: &RowGroup| std::future::ready(last_gate.admits(|at| group.zone(at)));
+        Ok(opened.buffered(ahead).try_flatten().try_filter(admits).inspect_ok(count).boxed())
     }
 
     /// The part of an EXPLAIN line that says what is read.
@@ -269,7 +304,8 @@ impl ExecutionPlan for ScanExec {
             let length = if self.scan.stops_early { 1 << runs.len().saturating_sub(1) } else { left.len() };
             let run;
             (run, left) = left.split_at(length.min(left.len()));
-            runs.push(read_batches(self.row_groups_of(run.to_vec(), &context).df()?, self.schema(), batch_rows, ahead));
+            let groups = self.row_groups_of(run.to_vec(), Arc::default(), &context).df()?;
+            runs.push(read_batches(groups, self.schema(), batch_rows, ahead));
         }
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::iter(runs).flatten())))
     }

@@ -2,8 +2,22 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, AsArray, GenericByteViewArray};
+use arrow::datatypes::{ByteViewType, DataType};
+
+/// A dictionary of this size is cheaper to share than to copy from.
+const SHARED_BYTES: usize = 64 << 10;
+
+/// The same values, copied if they keep much more memory alive than they need. Operators are charged for all of it.
+pub fn compacted(array: ArrayRef) -> ArrayRef {
+    fn is_sparse<T: ByteViewType>(views: &GenericByteViewArray<T>) -> bool {
+        let held: usize = views.data_buffers().iter().map(|buffer| buffer.capacity()).sum();
+        held > SHARED_BYTES && held > 2 * views.total_buffer_bytes_used()
+    }
+    let is_sparse =
+        array.as_string_view_opt().is_some_and(is_sparse) || array.as_binary_view_opt().is_some_and(is_sparse);
+    if is_sparse { unshared(array) } else { array }
+}
 
 /// The same values, holding no more memory than they need.
 pub fn unshared(array: ArrayRef) -> ArrayRef {

@@ -19,8 +19,10 @@ use mayfly_sources::Ledger;
 use mayfly_stages::RepartitionUnsharedJoins;
 use mayfly_storage::{FuseScans, FusedScans, ScanCounts, SketchCache};
 
+use crate::estimates::ForgetEstimates;
 use crate::filters_first::PushProjectionsToFilters;
 use crate::memory::{self, Pool};
+use crate::nodes::Plan;
 use crate::passthrough::{DistrustProperties, MeterInputs};
 use crate::queue::Queue;
 use crate::result_cache::ResultCache;
@@ -123,14 +125,16 @@ impl Engine {
         let counts = Arc::new(ScanCounts::default());
         let (pid, backends) = (warehouse.pid, warehouse.backends.pids());
         let environment = Arc::new(Environment { pid, backends, ..session.environment() });
-        let config = configure(&warehouse.machine, layout)
+        let mut config = configure(&warehouse.machine, layout)
             .with_extension(Arc::new(warehouse.store().clone()))
             .with_extension(Arc::new(warehouse.access()))
             .with_extension(Arc::new(warehouse.progress.clone()))
-            .with_extension(warehouse.machine.fused_scans.clone())
             .with_extension(warehouse.machine.sketches.clone())
             .with_extension(environment.clone())
             .with_extension(counts.clone());
+        if session.fused_scan {
+            config.set_extension(warehouse.machine.fused_scans.clone());
+        }
         let mut state = mayfly_dialect::session_builder()
             .with_config(config)
             .with_runtime_env(warehouse.machine.runtime.clone())
@@ -145,6 +149,11 @@ impl Engine {
         let ledger = Arc::new(Ledger::default());
         self.state.config_mut().set_extension(ledger.clone());
         ledger
+    }
+
+    /// The last step before a plan runs in this process.
+    pub fn prepare(&self, plan: Plan) -> Result<Plan> {
+        mayfly_operators::prepare(plan, Vec::new(), &self.state.task_ctx()).sql()
     }
 
     /// What has been scanned through this engine.
@@ -170,13 +179,14 @@ fn configure(machine: &Machine, layout: Layout) -> SessionConfig {
         execution.sort_spill_reservation_bytes.min((machine.memory_bytes / 64) as usize);
     // Under a small limit, each operator's few batches must be small too.
     let batch_rows = (machine.memory_bytes >> 17).clamp(512, 8192) as usize;
-    // Our scans take no run-time filters, and a join's filter would wait for partitions that run in other tasks.
+    // Our scans take sieves instead. These filters would wait for partitions that run in other tasks.
     optimizer.enable_dynamic_filter_pushdown = false;
     optimizer.enable_join_dynamic_filter_pushdown = false;
     optimizer.enable_topk_dynamic_filter_pushdown = false;
     optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     match layout {
-        Layout::Local => {}
+        // Every core probes the one table of each join.
+        Layout::Local => optimizer.repartition_joins = false,
         Layout::Spilling => {
             optimizer.prefer_hash_join = false;
             // With one partition DataFusion plans hash joins regardless.
@@ -201,8 +211,14 @@ fn physical_rules(session: &Session, layout: Layout) -> Vec<Arc<dyn PhysicalOpti
         }
         let chooses_joins = rule.name() == JoinSelection::new().name();
         let pushes_projections = rule.name() == ProjectionPushdown::new().name();
-        rules.push(if pushes_projections { Arc::new(PushProjectionsToFilters) } else { rule });
-        if chooses_joins && matches!(layout, Layout::Stages(_)) {
+        let is_staged = matches!(layout, Layout::Stages(_));
+        if is_staged || !chooses_joins {
+            rules.push(if pushes_projections { Arc::new(PushProjectionsToFilters) } else { rule });
+        }
+        if chooses_joins {
+            rules.push(Arc::new(ForgetEstimates));
+        }
+        if chooses_joins && is_staged {
             rules.push(Arc::new(RepartitionUnsharedJoins));
         }
     }

@@ -24,6 +24,7 @@ mod dependents;
 mod describe;
 mod embedded;
 mod engine;
+mod estimates;
 pub mod execution;
 mod filters_first;
 mod functions;

@@ -135,10 +135,11 @@ impl Pipeline {
         loop {
             let mut watched = Watched { sink: &mut Waiting { turn: &turn, sink }, used: false };
             let engine = new_engine.as_ref().unwrap_or(engine);
-            let error = match self.destination.finish(warehouse, engine, plan, changes, &mut watched).await {
-                Err(error) if error.state == SqlState::OUT_OF_MEMORY && !watched.used => error,
-                outcome => return outcome,
-            };
+            let error =
+                match self.destination.finish(warehouse, engine, engine.prepare(plan)?, changes, &mut watched).await {
+                    Err(error) if error.state == SqlState::OUT_OF_MEMORY && !watched.used => error,
+                    outcome => return outcome,
+                };
             if tries_alone > 0 && turn.was_crowded() {
                 (turn, tries_alone) = (turn.again_alone().await, tries_alone - 1);
             } else if hashes && layout == Layout::Local {

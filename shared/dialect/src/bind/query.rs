@@ -79,7 +79,8 @@ impl Binder<'_> {
             let before = self.cost.spent;
             let recursive = if with.recursive { self.recursive(cte, outer)? } else { None };
             let rows = recursive.map_or_else(|| rename_columns(self.query(&cte.query, outer)?, &cte.alias), Ok)?;
-            let rows = Rows { plan: self.repeatable(rows.plan), ..rows };
+            let plan = self.repeatable(rows.plan);
+            let rows = Rows { plan: self.reusable(plan), ..rows };
             // It costs nothing until it is used.
             let cost = std::mem::replace(&mut self.cost.spent, before).since(before);
             self.with_queries.push(WithQuery { name: fold(&cte.alias.name), rows, cost, level: None, uses: 0 });

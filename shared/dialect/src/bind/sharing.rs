@@ -1,14 +1,16 @@
-//! A plan that is used twice is copied, and runs twice. Where the two runs could differ, one is shared instead.
+//! A plan that is used twice is copied, and runs twice. One run is shared instead where the two could differ, and for
+//! a WITH query that does more than filter a table.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Volatility};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Volatility};
 
 use super::Binder;
+use super::correlation::is_correlated;
 use super::cost::visit;
 use crate::functions::keys::FENCE;
 use crate::operators::{Marked, Purpose};
@@ -25,6 +27,29 @@ impl Binder<'_> {
         if differs { self.shared(plan) } else { plan }
     }
 
+    /// A WITH query's plan, whose copies share its joins and groupings. Each computes its own select list, for the rows
+    /// that it keeps, so that none fails for a row that only another reads.
+    pub(super) fn reusable(&mut self, plan: Arc<LogicalPlan>) -> Arc<LogicalPlan> {
+        if let LogicalPlan::Projection(projection) = &*plan {
+            let mut projection = Projection::clone(projection);
+            projection.input = self.reusable(projection.input);
+            return Arc::new(LogicalPlan::Projection(projection));
+        }
+        let mut is_costly = false;
+        // The closure cannot fail.
+        let _ = plan.apply(|node| {
+            is_costly |= matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Join(_));
+            Ok(if is_costly || shared_id(node).is_some() {
+                TreeNodeRecursion::Jump
+            } else {
+                TreeNodeRecursion::Continue
+            })
+        });
+        // Within a recursive query's step its rows may be others each time.
+        let is_in_step = self.with_queries.iter().any(|with| with.level.is_some());
+        if is_costly && !is_in_step && !is_correlated(&plan) { self.shared(plan) } else { plan }
+    }
+
     pub(super) fn shared(&mut self, input: Arc<LogicalPlan>) -> Arc<LogicalPlan> {
         self.shared_plans += 1;
         Arc::new(Marked { purpose: Purpose::Shared(self.shared_plans), input }.into())
@@ -33,9 +58,15 @@ impl Binder<'_> {
 
 /// Gives the optimiser back the plans that have turned out to run only once.
 pub(super) fn unshare_single_uses(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut runs: HashMap<usize, usize> = HashMap::new();
+    let (mut runs, mut entered) = (HashMap::<usize, usize>::new(), HashSet::new());
     plan.apply_with_subqueries(|node| {
-        shared_id(node).into_iter().for_each(|id| *runs.entry(id).or_default() += 1);
+        if let Some(id) = shared_id(node) {
+            *runs.entry(id).or_default() += 1;
+            // What is within it runs for only one of its copies.
+            if !entered.insert(id) {
+                return Ok(TreeNodeRecursion::Jump);
+            }
+        }
         // What stays the same from one step of a recursion to the next has a use in each.
         if let LogicalPlan::RecursiveQuery(recursion) = node {
             let is_work = |part: &LogicalPlan| {
@@ -56,7 +87,7 @@ pub(super) fn unshare_single_uses(plan: LogicalPlan) -> Result<LogicalPlan> {
         return Ok(plan);
     }
     let unshared = plan.transform_up_with_subqueries(|node| match Marked::of(&node) {
-        Some(Marked { purpose: Purpose::Shared(id), input }) if runs[id] == 1 => {
+        Some(Marked { purpose: Purpose::Shared(id), input }) if runs.get(id) == Some(&1) => {
             Ok(Transformed::yes(LogicalPlan::clone(input)))
         }
         _ => Ok(Transformed::no(node)),
@@ -67,7 +98,7 @@ pub(super) fn unshare_single_uses(plan: LogicalPlan) -> Result<LogicalPlan> {
 fn shared_id(node: &LogicalPlan) -> Option<usize> {
     match Marked::of(node)?.purpose {
         Purpose::Shared(id) => Some(id),
-        Purpose::Step { .. } => None,
+        Purpose::Step { .. } | Purpose::Estimated { .. } => None,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The operators that a query needs and DataFusion lacks.
 
+mod estimated;
 mod shared;
 mod step;
 
@@ -16,26 +17,29 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+pub use estimated::EstimatedExec;
 pub use shared::SharedExec;
 use step::StepExec;
 
 /// A node that changes no row. The optimiser must move nothing through it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
-pub(crate) struct Marked {
+pub struct Marked {
     pub purpose: Purpose,
     pub input: Arc<LogicalPlan>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
-pub(crate) enum Purpose {
+pub enum Purpose {
     /// Of all the nodes with this number, only one runs its input. They all give those rows.
     Shared(usize),
     /// The input is the step of a recursive query, which fails once it has made too many rows.
     Step { max_rows: u64 },
+    /// The input is a join's build side, of about this size.
+    Estimated { rows: usize, bytes: usize },
 }
 
 impl Marked {
-    pub(crate) fn of(plan: &LogicalPlan) -> Option<&Self> {
+    pub fn of(plan: &LogicalPlan) -> Option<&Self> {
         let LogicalPlan::Extension(extension) = plan else { return None };
         extension.node.as_any().downcast_ref()
     }
@@ -122,6 +126,7 @@ impl ExtensionPlanner for OnePlan {
                 Arc::new(SharedExec::new(id, run, input, session.config().target_partitions()))
             }
             Purpose::Step { max_rows } => Arc::new(StepExec::new(input, max_rows)),
+            Purpose::Estimated { rows, bytes } => Arc::new(EstimatedExec { input, rows, bytes }),
         }))
     }
 }

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::make_cooperative;
@@ -23,8 +23,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::size_of_rows;
 
-/// The rows stay until the statement ends, so any more go to the temporary folder.
-const MAX_HELD_BYTES: usize = 32 << 20;
+/// The rows stay until the statement ends, so past this part of the operators' memory they go to the temporary folder.
+const HELD_SHARE: usize = 16;
 
 /// The one run of the input. Whichever reader is waiting drives it, so none depends on another to go on.
 pub(super) type Run = OnceLock<Shared<BoxFuture<'static, Result<Arc<Kept>, Arc<DataFusionError>>>>>;
@@ -64,9 +64,13 @@ impl Kept {
             spills: SpillManager::new(context.runtime_env(), metrics, input.schema()),
             memory: MemoryConsumer::new("rows that are used several times").register(context.memory_pool()),
         };
+        let most = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(bytes) => bytes / HELD_SHARE,
+            _ => usize::MAX,
+        };
         let mut batches = execute_stream(input, context)?;
         while let Some(batch) = batches.try_next().await? {
-            let fits = kept.memory.size() < MAX_HELD_BYTES && kept.memory.try_grow(size_of_rows(&batch)).is_ok();
+            let fits = kept.memory.size() < most && kept.memory.try_grow(size_of_rows(&batch)).is_ok();
             kept.batches.push(batch);
             if !fits {
                 kept.files.extend(kept.spills.spill_record_batch_and_finish(&kept.batches, "shared rows")?);

@@ -9,14 +9,14 @@ pub use self::drain::{Drain, Groups, Measured};
 use self::layout::{Layout, Limits, Needs};
 use self::slots::{Slots, grown_words};
 use self::update::Update;
-use crate::compile::Compiled;
 use crate::compile::integers::Integer;
 use crate::compile::steps::{Register, Steps};
+use crate::filter::compile_checked;
 use crate::lanes::BLOCK;
 use crate::machine::{Machine, Rows, blocks};
 use crate::simd::moves::{self, POSITIONS_SLACK};
 use crate::simd::totals;
-use crate::{Column, InstructionSet, Program, Table};
+use crate::{Declined, InstructionSet, Program, RowGroup};
 
 /// Offsets into a table are 32 bits wide.
 const MAX_TABLE_WORDS: usize = 1 << 28;
@@ -26,19 +26,6 @@ const MAX_OVERSHOOT: usize = 8;
 
 /// More rows in one row group could overflow the words of a sum.
 const MAX_ROWS: usize = 1 << 24;
-
-/// The columns and tables that a program's expressions name by number.
-pub struct RowGroup<'a> {
-    pub rows: usize,
-    /// A column of flags. Where it is 0, it is as if there were no row: nothing is added, and nothing fails.
-    pub mask: Option<usize>,
-    pub columns: &'a [&'a Column],
-    pub tables: &'a [&'a Table],
-}
-
-/// Nothing of the row group was added: a row that counts fails, or its values or its groups are too wide.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Declined;
 
 /// Runs a program over row groups, into a table of bounded size.
 pub struct Aggregator {
@@ -57,13 +44,10 @@ impl Aggregator {
 
     /// Adds a row group. If that takes a new table, the old one's groups are returned.
     pub fn add(&mut self, input: &RowGroup) -> Result<Option<Drain>, Declined> {
-        let mut compiled = Compiled::new(&self.program, input);
-        let filter = self.program.filter.map_or(Some(Integer::TRUE), |id| compiled.truth(id)).ok_or(Declined)?;
-        let present = compiled.present(input).ok_or(Declined)?;
-        let filter = compiled.steps.and(filter, present);
-        if input.rows > MAX_ROWS || self.fails(&mut compiled, present, filter, input) {
+        if input.rows > MAX_ROWS {
             return Err(Declined);
         }
+        let (mut compiled, filter) = compile_checked(self.set, &self.program, input)?;
         if filter == Integer::FALSE {
             return Ok(None);
         }
@@ -98,27 +82,6 @@ impl Aggregator {
     /// Memory held by the table.
     pub fn bytes(&self) -> usize {
         self.table.as_ref().map_or(0, |table| 8 * table.words.len())
-    }
-
-    /// Whether the filter fails in any row, or a key or measure in a row that the filter keeps. The ranges nearly
-    /// always settle this; otherwise it takes a pass of its own, so that nothing has been added if one does.
-    fn fails(&self, compiled: &mut Compiled, present: Integer, filter: Integer, input: &RowGroup) -> bool {
-        let outputs = self.program.keys.iter().copied().chain(self.program.measures.iter().map(|m| m.argument()));
-        let outputs: Vec<Integer> = outputs.map(|id| compiled.value(id).fails).collect();
-        let in_filter = self.program.filter.map_or(Integer::FALSE, |id| compiled.value(id).fails);
-        let in_filter = compiled.steps.and(in_filter, present);
-        let in_outputs = compiled.steps.any(outputs);
-        let in_outputs = compiled.steps.and(in_outputs, filter);
-        let fails = compiled.steps.or(in_filter, in_outputs);
-        if fails == Integer::FALSE {
-            return false;
-        }
-        let flags = compiled.steps.flags(fails);
-        let mut machine = Machine::new(self.set, &compiled.steps, input, &[flags]);
-        blocks(input.rows).any(|block| {
-            machine.run(&Rows::Run(block));
-            totals::count(self.set, machine.get(flags).lanes()) > 0
-        })
     }
 }
 

@@ -61,6 +61,19 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
+/// Starts to bring `place` into the cache.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn prefetch<T>(place: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch reads and writes nothing.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(place).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = place;
+}
+
 // The three shapes of loop. Slices as parameters tell the compiler that input and output do not overlap.
 
 #[inline(always)]

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray};
-use arrow::buffer::NullBuffer;
-use arrow::compute::cast;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::{cast, take};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int16Type, Int32Type, Int64Type,
-    Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type,
+    Int64Type, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
 };
 use datafusion::scalar::ScalarValue;
-use mayfly_kernels::{Column, InstructionSet};
+use mayfly_kernels::{Column, InstructionSet, Rows};
 
 use crate::decode::Decoded;
 
@@ -62,6 +62,40 @@ pub fn integers(array: &dyn Array) -> Option<Vec<i128>> {
         return Some(flags.iter().flatten().map(i128::from).collect());
     }
     with_primitive!(array.data_type(), T => array.as_primitive_opt::<T>().map(widen))
+}
+
+/// The low 64 bits of each row of an array of [`Class::Integer`], NULL or not.
+pub fn low_words(array: &dyn Array) -> Option<Vec<i64>> {
+    fn narrow<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &PrimitiveArray<T>) -> Vec<i64> {
+        array.values().iter().map(|&value| value.into() as i64).collect()
+    }
+    if let Some(flags) = array.as_boolean_opt() {
+        return Some(flags.values().iter().map(i64::from).collect());
+    }
+    with_primitive!(array.data_type(), T => array.as_primitive_opt::<T>().map(narrow))
+}
+
+/// Some rows of a chunk. Strings point into its entries.
+pub fn gather(chunk: &Decoded, rows: &Rows, data_type: &DataType) -> Option<ArrayRef> {
+    let column = chunk.column()?;
+    let pack = |flags: Vec<bool>| BooleanBuffer::collect_bool(flags.len(), |at| flags[at]);
+    let nulls = column.present(rows).map(|flags| NullBuffer::new(pack(flags))).filter(|nulls| nulls.null_count() > 0);
+    Some(match (chunk, data_type) {
+        (Decoded::Strings { entries, .. }, _) => {
+            take(entries, &UInt32Array::new(column.integers(rows, |code| code as u32)?.into(), nulls), None).ok()?
+        }
+        (_, DataType::Boolean) => Arc::new(BooleanArray::new(pack(column.integers(rows, |flag| flag == 1)?), nulls)),
+        (_, DataType::Float32) => {
+            Arc::new(PrimitiveArray::<Float32Type>::new(column.floats(rows, |value| value as f32)?.into(), nulls))
+        }
+        (_, DataType::Float64) => {
+            Arc::new(PrimitiveArray::<Float64Type>::new(column.floats(rows, |value| value)?.into(), nulls))
+        }
+        _ => with_primitive!(data_type, T => {
+            let values = column.integers(rows, |value| value as <T as ArrowPrimitiveType>::Native)?;
+            Some(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(data_type.clone())) as ArrayRef)
+        })?,
+    })
 }
 
 /// The values of an array of [`Class::Float`], without its NULLs.

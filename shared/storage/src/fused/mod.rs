@@ -3,12 +3,17 @@
 //! The operator keeps the plan that it stands for as its input. That plan says what to compute, travels to workers
 //! like any other, and runs the row groups that the kernels decline, so errors are always DataFusion's own.
 
-mod arrays;
+pub(crate) mod arrays;
+mod conditions;
 mod dates;
+mod declined;
 mod derived;
 mod functions;
+mod like;
 mod partition;
 mod pipeline;
+mod reader;
+mod rows;
 mod rule;
 mod states;
 mod translate;
@@ -23,12 +28,14 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use itertools::Itertools;
 use mayfly_kernels::InstructionSet;
 
+pub use self::rows::FusedRowsExec;
 pub use self::rule::FuseScans;
 use self::translate::Translation;
-use crate::ScanExec;
 use crate::cache::ColumnCache;
+use crate::{Hints, ScanExec};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -55,18 +62,25 @@ impl FusedScans {
         Self { set, cache: ColumnCache::new(cache_bytes), fused: AtomicU64::new(0), declined: AtomicU64::new(0) }
     }
 
+    pub fn instruction_set(&self) -> InstructionSet {
+        self.set
+    }
+
     pub fn counts(&self) -> FusedCounts {
         let cached_bytes = self.cache.bytes();
         FusedCounts { fused: self.fused.load(Relaxed), declined: self.declined.load(Relaxed), cached_bytes }
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FusedScanExec {
     /// A partial aggregate over projections and filters over `scan`.
     input: Plan,
     scan: ScanExec,
     translation: Arc<Translation>,
+    /// The scan's column for each key that is one.
+    keys: Vec<Option<usize>>,
+    hints: Hints,
 }
 
 impl FusedScanExec {
@@ -75,17 +89,33 @@ impl FusedScanExec {
         Self::new(&input).map_or(input, |fused| Arc::new(fused))
     }
 
+    /// The same, leaving out the groups that the sieves of its keys do not hold.
+    pub fn with_hints(&self, hints: &Hints) -> Self {
+        Self { hints: hints.through(|output| *self.keys.get(output)?).without_top(), ..self.clone() }
+    }
+
     fn new(input: &Plan) -> Option<Self> {
         let pipeline = pipeline::Pipeline::of(input)?;
         let translation = Arc::new(Translation::of(&pipeline)?);
-        Some(Self { input: input.clone(), scan: pipeline.scan, translation })
+        let keys = pipeline.keys.iter().map(pipeline::scanned_column).collect();
+        Some(Self { input: input.clone(), scan: pipeline.scan, translation, keys, hints: Hints::default() })
     }
+}
+
+/// The end of an EXPLAIN line.
+fn describe_hints(hints: &Hints, scan: &ScanExec, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let schema = scan.schema();
+    if !hints.sieves.is_empty() {
+        write!(f, ", sieves=[{}]", hints.sieves.iter().map(|(column, _)| schema.field(*column).name()).join(", "))?;
+    }
+    hints.top.map_or(Ok(()), |top| write!(f, ", first {} by {}", top.rows, schema.field(top.column).name()))
 }
 
 impl DisplayAs for FusedScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("FusedScan: ")?;
-        self.scan.describe(f)
+        self.scan.describe(f)?;
+        describe_hints(&self.hints, &self.scan, f)
     }
 }
 

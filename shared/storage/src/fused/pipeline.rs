@@ -12,6 +12,7 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::Plan;
+use super::like::fast_like;
 use crate::ScanExec;
 
 pub type Expression = Arc<dyn PhysicalExpr>;
@@ -69,7 +70,13 @@ impl Pipeline {
     }
 }
 
-fn flatten(plan: &Plan, filters: &mut Vec<Expression>) -> Option<(ScanExec, Columns)> {
+/// The column that an expression is, if it is one.
+pub fn scanned_column(expr: &Expression) -> Option<usize> {
+    expr.downcast_ref().map(Column::index)
+}
+
+/// The scan beneath some projections and filters, and their output. Their conditions are added to `filters`.
+pub fn flatten(plan: &Plan, filters: &mut Vec<Expression>) -> Option<(ScanExec, Columns)> {
     if let Some(scan) = plan.downcast_ref::<ScanExec>() {
         let schema = scan.schema();
         let fields = schema.fields().iter().enumerate();
@@ -105,5 +112,5 @@ fn inline(expr: &Expression, columns: &Columns) -> Option<(Expression, usize)> {
     let (children, sizes): (Vec<_>, Vec<_>) = children.collect::<Option<_>>()?;
     let size = 1 + sizes.iter().sum::<usize>();
     (size <= MAX_EXPRESSION_NODES).then_some(())?;
-    Some((expr.clone().with_new_children(children).ok()?, size))
+    Some((fast_like(expr.clone().with_new_children(children).ok()?), size))
 }

@@ -44,22 +44,8 @@ pub struct Translation {
 
 impl Translation {
     pub fn of(pipeline: &Pipeline) -> Option<Translation> {
-        let mut this = Translation {
-            program: Program::default(),
-            derived: Vec::new(),
-            vocabularies: Vec::new(),
-            keys: Vec::new(),
-            states: Vec::new(),
-            input: pipeline.input.clone(),
-            output: pipeline.output.clone(),
-            visits_left: MAX_VISITS,
-        };
-        for filter in &pipeline.filters {
-            let (then, otherwise) = (this.number(filter)?, this.add(Expr::Integer(0)));
-            // A later filter sees only the rows that the earlier ones keep.
-            let guarded = this.program.filter.map(|condition| this.add(Expr::If { condition, then, otherwise }));
-            this.program.filter = guarded.or(Some(then));
-        }
+        let mut this =
+            Translation { output: pipeline.output.clone(), ..Self::of_filters(&pipeline.filters, &pipeline.input)? };
         for key in &pipeline.keys {
             let (id, form) = this.key(key)?;
             this.program.keys.push(id);
@@ -69,6 +55,27 @@ impl Translation {
             this.aggregate(call)?;
         }
         (this.keys.len() + this.states.len() == this.output.fields().len()).then_some(this)
+    }
+
+    /// A program that only filters.
+    pub fn of_filters(filters: &[Expression], input: &SchemaRef) -> Option<Translation> {
+        let mut this = Translation {
+            program: Program::default(),
+            derived: Vec::new(),
+            vocabularies: Vec::new(),
+            keys: Vec::new(),
+            states: Vec::new(),
+            input: input.clone(),
+            output: input.clone(),
+            visits_left: MAX_VISITS,
+        };
+        for filter in filters {
+            let (then, otherwise) = (this.number(filter)?, this.add(Expr::Integer(0)));
+            // A later filter sees only the rows that the earlier ones keep.
+            let guarded = this.program.filter.map(|condition| this.add(Expr::If { condition, then, otherwise }));
+            this.program.filter = guarded.or(Some(then));
+        }
+        Some(this)
     }
 
     pub(super) fn add(&mut self, expr: Expr) -> Id {

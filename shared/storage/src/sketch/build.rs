@@ -3,7 +3,7 @@
 use arrow::array::Array;
 use hashbrown::HashTable;
 use itertools::Itertools;
-use mayfly_catalog::{Bounds, Result, SketchKind, Zone};
+use mayfly_catalog::{Bounds, Distinct, Result, SketchKind, Zone};
 
 use super::block::{self, BLOCK_BYTES, Block, part_of};
 use super::hash::{for_each_hash, for_each_integer, integer};
@@ -113,6 +113,11 @@ impl ColumnSketcher {
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
         self.hashes.iter().map(|hashes| size_of_val(hashes.as_slice())).sum()
+    }
+
+    /// `None` if no value was hashed.
+    pub fn distinct_values(&self) -> Option<Distinct> {
+        (self.bytes() > 0).then(|| Distinct::of(self.hashes.iter().flatten().copied()))
     }
 
     /// The sketches that say more than the file's `zone` does.

@@ -41,7 +41,7 @@ pub(super) async fn alter(context: &mut Context<'_>, statement: &Alter) -> Resul
 
 /// Adds the rows of `source`'s `files` to `target`. Each column takes the source's at the position that `origin` gives,
 /// or else its default.
-pub(super) fn copy_rows(
+pub(super) async fn copy_rows(
     context: &Context<'_>,
     (source, files): (Arc<Table>, Vec<Arc<DataFile>>),
     target: Arc<Table>,
@@ -55,7 +55,7 @@ pub(super) fn copy_rows(
     let plan = mayfly_dialect::plan_rewrite(&rows, &target.definition.columns, origin, &context.engine.state)?;
     let destination =
         Destination::Table { table: target, stamp: context.transaction.stamp(), verb: tag.into(), counted: false };
-    Ok(Action::Run(Pipeline { source: context.source(&plan)?, destination }))
+    Ok(Action::Run(Pipeline { source: context.source(&plan).await?, destination }))
 }
 
 async fn rename(context: &mut Context<'_>, object: Object, name: &str) -> Result<Object> {
@@ -148,7 +148,7 @@ async fn change(context: &mut Context<'_>, old: Arc<Table>, changes: &[Change]) 
         }
     }
     let origin = |column: &Column| stored.definition.columns.iter().position(|was| was.id == column.id);
-    copy_rows(context, (stored.clone(), files), table, origin, TAG)
+    copy_rows(context, (stored.clone(), files), table, origin, TAG).await
 }
 
 fn add_column(context: &Context<'_>, table: &mut Table, stored: &mut Table, mut column: Column) -> Result<()> {

@@ -57,7 +57,7 @@ pub(super) async fn append(
     changes.truncate(source.id);
     changes.append(target.id, borrowed.iter().map(|file| renumbered(file, &ids)).collect());
     let origin = |column: &Column| source.definition.columns.iter().position(|own| own.name == column.name);
-    copy_rows(context, (source.clone(), copied), target, origin, "ALTER TABLE APPEND")
+    copy_rows(context, (source.clone(), copied), target, origin, "ALTER TABLE APPEND").await
 }
 
 fn check_columns(target: &Table, source: &Table, ignore_extra: bool, fill_target: bool) -> Result<()> {

@@ -35,5 +35,5 @@ pub(super) async fn change(context: &mut Context<'_>, statement: &Dml) -> Result
     let has_copies = planned.has_copies && (statement.verb == Verb::Merge || !is_strict);
     let change = mayfly_storage::Change { table, stamp: context.transaction.stamp(), has_copies, is_strict };
     let destination = Destination::Change { change, files, verb: statement.verb.name().into() };
-    Ok(Action::Run(Pipeline { source: context.source(&planned.plan)?, destination }))
+    Ok(Action::Run(Pipeline { source: context.source(&planned.plan).await?, destination }))
 }

@@ -48,7 +48,8 @@ pub(super) async fn create_as(
     let (relations, state) = (context.relations(query).await?, &context.engine.state);
     let definition = layout.definition_for(&mayfly_dialect::plan_query(query, &relations, state)?)?;
     // Planned again as an insert, so that each value is checked against the type that its column was given.
-    let source = context.source(&mayfly_dialect::plan_insert(query, &[], &definition.columns, &relations, state)?)?;
+    let source =
+        context.source(&mayfly_dialect::plan_insert(query, &[], &definition.columns, &relations, state)?).await?;
     let table = add_table(context, schema, name, definition).await?;
     let destination =
         Destination::Table { table, stamp: context.transaction.stamp(), verb: "SELECT".into(), counted: true };

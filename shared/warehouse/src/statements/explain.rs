@@ -24,7 +24,7 @@ pub(super) async fn explain(context: &mut Context<'_>, statement: &Statement, ve
     }
     match pipeline.place(context.warehouse, context.session, context.engine).await?.0 {
         Placement::Here(plan, obstacle) => {
-            section("Stage 1: wave=1, tasks=1", displayable(&*plan).indent(false).to_string());
+            section("Stage 1: wave=1, tasks=1", displayable(&*context.engine.prepare(plan)?).indent(false).to_string());
             if let Some(obstacle) = obstacle {
                 section("Not cut into stages", obstacle.message);
             }

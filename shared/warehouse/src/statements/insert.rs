@@ -24,5 +24,5 @@ pub(super) async fn insert(
         mayfly_dialect::plan_insert(rows, columns, &table.definition.columns, &relations, &context.engine.state)?;
     let destination =
         Destination::Table { table, stamp: context.transaction.stamp(), verb: "INSERT 0".into(), counted: true };
-    Ok(Action::Run(Pipeline { source: context.source(&plan)?, destination }))
+    Ok(Action::Run(Pipeline { source: context.source(&plan).await?, destination }))
 }

@@ -163,10 +163,12 @@ impl Context<'_> {
     }
 
     /// Optimises once, so that every physical plan of the statement has the same constants, such as the time.
-    fn source(&self, plan: &LogicalPlan) -> Result<Source> {
+    async fn source(&self, plan: &LogicalPlan) -> Result<Source> {
         if self.is_describing() {
             return Ok(Source::Query(Box::new(plan.clone())));
         }
-        Ok(Source::Query(Box::new(mayfly_storage::hint_limits(self.engine.state.optimize(plan).sql()?)?)))
+        Ok(Source::Query(Box::new(mayfly_storage::hint_limits(
+            mayfly_planner::optimize(plan, &self.engine.state).await.sql()?,
+        )?)))
     }
 }

@@ -13,12 +13,12 @@ pub(super) async fn select(context: &mut Context<'_>, query: &Query) -> Result<A
     let trace = caches.then(|| context.transaction.trace());
     let relations = context.relations(query).await?;
     let key = trace.as_ref().and_then(|trace| Key::of(query, &context.engine.environment, trace));
-    let Some((key, trace)) = key.zip(trace) else { return context.answer(query, &relations) };
+    let Some((key, trace)) = key.zip(trace) else { return context.answer(query, &relations).await };
     if let Some(pipeline) = context.warehouse.recall(&key).await {
         return Ok(Action::Run(pipeline));
     }
     let began = Utc::now();
-    let mut action = context.answer(query, &relations)?;
+    let mut action = context.answer(query, &relations).await?;
     if let Action::Run(Pipeline { destination: Destination::Client(columns, claim), .. }) = &mut action
         && !trace.is_partial()
     {
@@ -28,10 +28,10 @@ pub(super) async fn select(context: &mut Context<'_>, query: &Query) -> Result<A
 }
 
 impl Context<'_> {
-    pub fn answer(&self, query: &Query, relations: &Relations) -> Result<Action> {
+    pub async fn answer(&self, query: &Query, relations: &Relations) -> Result<Action> {
         let planned = self.binding(|| mayfly_dialect::plan_query(query, relations, &self.engine.state))?;
         Ok(Action::Run(Pipeline {
-            source: self.source(&planned.plan)?,
+            source: self.source(&planned.plan).await?,
             destination: Destination::Client(self.session.described(planned.columns), None),
         }))
     }

@@ -71,6 +71,6 @@ impl Context<'_> {
         let occasion = Occasion { id: self.request.id.clone(), may_repeat, is_for_table };
         let unloading = Arc::new(Unloading::plan(occasion, columns, (to, authority), options, &access).await?);
         let destination = Destination::Files { unloading, verb: verb.into(), counted };
-        Ok(Action::Run(Pipeline { source: self.source(rows)?, destination }))
+        Ok(Action::Run(Pipeline { source: self.source(rows).await?, destination }))
     }
 }

@@ -46,5 +46,5 @@ pub(crate) async fn show(context: &mut Context<'_>, statement: &ShowCatalog) -> 
     context.transaction.keep_snapshot();
     let mut relations = Relations::new();
     relations.insert(TableName::bare("shown".into()), Named::Table(rows));
-    context.answer(&query, &relations)
+    context.answer(&query, &relations).await
 }

@@ -1,0 +1,53 @@
+//! What is known of the tables that a plan with joins scans.
+
+use std::collections::HashMap;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use mayfly_dialect::IntoDataFusion;
+use mayfly_storage::StoredTable;
+
+use crate::estimate::Estimate;
+use crate::shared::columns_of;
+
+pub struct Tables(HashMap<TableScan, Estimate>);
+
+impl Tables {
+    pub async fn describe(plans: impl Iterator<Item = &LogicalPlan>, state: &SessionState) -> Result<Tables> {
+        let (mut scans, mut has_joins) = (Vec::new(), false);
+        for plan in plans {
+            plan.apply_with_subqueries(|node| {
+                match node {
+                    LogicalPlan::TableScan(scan) => scans.push(scan.clone()),
+                    LogicalPlan::Join(_) => has_joins = true,
+                    _ => {}
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+        }
+        let mut known = HashMap::new();
+        for scan in scans.into_iter().filter(|_| has_joins) {
+            let Ok(provider) = source_as_provider(&scan.source) else { continue };
+            let statistics = match provider.downcast_ref::<StoredTable>() {
+                Some(table) => table.statistics_of(&columns_of(&scan)).df()?,
+                // Any other table knows its size only once it has found its files or its rows.
+                None => {
+                    let filters = datafusion::logical_expr::expr_rewriter::unnormalize_cols(scan.filters.clone());
+                    let plan = provider.scan(state, scan.projection.as_ref(), &filters, scan.fetch).await?;
+                    StatisticsContext::new().compute(&*plan, &StatisticsArgs::new())?.as_ref().clone()
+                }
+            };
+            let estimate = Estimate::of_table(&statistics, &scan.projected_schema);
+            known.insert(scan, estimate);
+        }
+        Ok(Tables(known))
+    }
+
+    pub fn get(&self, scan: &TableScan) -> Option<&Estimate> {
+        self.0.get(scan)
+    }
+}
