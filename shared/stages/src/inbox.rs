@@ -18,7 +18,7 @@ use mayfly_catalog::{Error, Store};
 use mayfly_dialect::{IntoDataFusion, size_of_rows};
 
 use crate::exchange::{ExchangeExec, Spread};
-use crate::narrow::{batch_of, widened};
+use crate::narrow::{batch_of, unshared, widened};
 use crate::pieces::{Piece, Portion};
 use crate::places;
 use crate::ticket::key_of;
@@ -26,7 +26,7 @@ use crate::ticket::key_of;
 const REQUEST_BYTES: u64 = 8 << 20;
 const REQUESTS_AHEAD: u64 = 32;
 /// Few rows may still be long ones.
-const GATHERED_BYTES: usize = 1 << 20;
+const GATHERED_BYTES: usize = 512 << 10;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -74,15 +74,20 @@ impl Decoder {
         let mut first = 0;
         let decode = move |batch: Result<RecordBatch, _>| {
             let batch = batch?;
-            let within = |row: u64| (row.saturating_sub(first) as usize).min(batch.num_rows());
+            let rows = batch.num_rows();
+            let within = |row: u64| (row.saturating_sub(first) as usize).min(rows);
             let (start, end) = (within(piece.rows.start), within(piece.rows.end));
-            first += batch.num_rows() as u64;
+            first += rows as u64;
             let mut batch = widened(&batch.slice(start, end - start), &self.stored)?;
+            let mut is_sparse = batch.num_rows() < rows;
             if let (Spread::Hash(keys), true) = (&self.spread, own_places < all_places) {
                 let is_own = places::of_rows(&batch, keys)?.map(|place| self.places.contains(&place)).collect();
                 batch = filter_record_batch(&batch, &BooleanArray::new(is_own, None))?;
+                is_sparse = true;
             }
-            Ok(batch_of(self.schema.clone(), batch.columns()[..self.schema.fields().len()].to_vec(), batch.num_rows())?)
+            let columns = batch.columns()[..self.schema.fields().len()].iter();
+            let columns = if is_sparse { columns.map(unshared).collect() } else { columns.cloned().collect() };
+            Ok(batch_of(self.schema.clone(), columns, batch.num_rows())?)
         };
         Ok(stream::iter(StreamReader::try_new(content.reader(), None)?).map(decode).boxed())
     }
@@ -96,7 +101,9 @@ fn gathered(batches: Batches, least_rows: usize) -> Batches {
             match batches.try_next().await? {
                 None => break,
                 Some(batch) if batch.num_rows() == 0 => {}
-                Some(batch) if batch.num_rows() >= least_rows / 2 => large = Some(batch),
+                Some(batch) if batch.num_rows() >= least_rows / 2 || size_of_rows(&batch) > GATHERED_BYTES / 2 => {
+                    large = Some(batch)
+                }
                 Some(batch) => {
                     (rows, bytes) = (rows + batch.num_rows(), bytes + size_of_rows(&batch));
                     small.push(batch);

@@ -1,6 +1,7 @@
 //! Writing a task's output: objects of Arrow IPC streams, from which each reader takes only its own ranges.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
@@ -20,6 +21,8 @@ use crate::ticket::new_object;
 use crate::{Parcel, Receipt, Ticket, places};
 
 const BATCH_ROWS: usize = 8192;
+/// An operator counts all of a batch against its memory, and cannot spill a part of one.
+const BATCH_BYTES: usize = 1 << 20;
 /// Rows wait until each slot would get a batch of this many, or until they reach one of the bounds below.
 const WAITING_ROWS_PER_SLOT: usize = BATCH_ROWS / 4 * 3;
 const WAITING_BYTES: usize = 16 << 20;
@@ -115,7 +118,7 @@ impl Outbox {
 
     /// Encodes the waiting rows, slot by slot, each slot's in their order.
     fn scatter(&mut self) -> Result<(), ArrowError> {
-        let Waiting { batches, slots, .. } = std::mem::take(&mut self.waiting);
+        let Waiting { batches, slots, bytes } = std::mem::take(&mut self.waiting);
         let Some(&first) = slots.first() else { return Ok(()) };
         let all = self.narrower.concat(&batches)?;
         let widths = batches[0].columns().iter().zip(all.columns()).map(|(wide, narrow)| {
@@ -123,14 +126,15 @@ impl Outbox {
         });
         let saved: usize = widths.sum();
         drop(batches);
+        let most_rows = (BATCH_BYTES / bytes.div_ceil(slots.len()).max(1)).clamp(1, BATCH_ROWS);
         if slots.iter().all(|slot| *slot == first) {
-            return in_batches(0, slots.len())
+            return in_batches(0..slots.len(), most_rows)
                 .try_for_each(|(at, rows)| self.write(first, &all.slice(at, rows), saved));
         }
         let (order, ends) = by_slot(&slots, self.writing.slots);
         let mut start = 0;
         for (slot, end) in (0..).zip(ends) {
-            for (at, rows) in in_batches(start, end) {
+            for (at, rows) in in_batches(start..end, most_rows) {
                 let columns = take_arrays(all.columns(), &order.slice(at, rows), None)?;
                 self.write(slot, &batch_of(all.schema(), columns, rows)?, saved)?;
             }
@@ -211,7 +215,7 @@ fn by_slot(slots: &[u32], count: u32) -> (UInt32Array, Vec<usize>) {
 }
 
 /// The starts and lengths of batches of equal size.
-fn in_batches(start: usize, end: usize) -> impl Iterator<Item = (usize, usize)> {
-    let rows = (end - start).div_ceil((end - start).div_ceil(BATCH_ROWS).max(1)).max(1);
-    (start..end).step_by(rows).map(move |at| (at, rows.min(end - at)))
+fn in_batches(all: Range<usize>, most_rows: usize) -> impl Iterator<Item = (usize, usize)> {
+    let (rows, end) = (all.len().div_ceil(all.len().div_ceil(most_rows).max(1)).max(1), all.end);
+    all.step_by(rows).map(move |at| (at, rows.min(end - at)))
 }

@@ -75,8 +75,12 @@ impl Shuffle<'_> {
             if load.held > sizing.held_bytes + sizing.held_bytes / 2 {
                 let ways = for_memory.max(for_time) as usize;
                 parts.extend(units(self.unit(places).divide(self.branch, ways, Lack::Memory, false)));
-            } else if for_time > 2 && load.work > sizing.task_bytes / 8 {
-                parts.extend(units(self.unit(places).divide(self.branch, for_time as usize, Lack::Time, false)));
+            } else if for_time > 2
+                && load.work > sizing.task_bytes / 32
+                && let Some(spread) =
+                    self.unit(places.clone()).by_rows(self.branch, for_time as usize, Lack::Time, false)
+            {
+                parts.extend(units(spread));
             } else if load.work > 0 {
                 parts.push((Part::Cell(places), load));
             }
@@ -113,12 +117,15 @@ impl Unit {
         load(branch, self.0.iter().map(Portion::volume))
     }
 
-    /// Up to `ways` partitions that together give the same rows, and at least one.
-    ///
-    /// If one leaf has most of what there is too much of, as it has with a hot key, each gets some of its rows and all of
-    /// the other leaves'. Otherwise each gets some of the keys. With `by_rows`, that has been tried and was no help.
-    pub fn divide(self, branch: &Branch, ways: usize, lack: Lack, by_rows: bool) -> Vec<Self> {
-        let spread = &branch.readers()[0].spread;
+    /// Up to `ways` partitions that together give the same rows, and at least one. With `insists`, dividing by key has
+    /// been tried and was no help.
+    pub fn divide(self, branch: &Branch, ways: usize, lack: Lack, insists: bool) -> Vec<Self> {
+        self.by_rows(branch, ways, lack, insists).unwrap_or_else(|| self.by_keys(branch, ways))
+    }
+
+    /// If one leaf has most of what there is too much of, as it has with a hot key, each part gets some of its rows and
+    /// all of the other leaves'.
+    fn by_rows(&self, branch: &Branch, ways: usize, lack: Lack, insists: bool) -> Option<Vec<Self>> {
         let weigh = |(portion, leaf): (&Portion, &Leaf)| match lack {
             Lack::Memory if branch.leaves.iter().any(|leaf| leaf.is_held) => {
                 u64::from(leaf.is_held) * portion.volume().held()
@@ -127,27 +134,26 @@ impl Unit {
         };
         let weights = self.0.iter().zip(&branch.leaves).map(weigh).collect_vec();
         // A shuffle that feeds no join is there for the sake of something else that needs equal keys together.
-        let may_part_keys = *spread == Spread::Heap || branch.leaves.len() > 1;
+        let may_part_keys = branch.readers()[0].spread == Spread::Heap || branch.leaves.len() > 1;
         let divisible = (0..weights.len()).filter(|at| may_part_keys && branch.leaves[*at].is_divisible);
-        if let Some(heavy) = divisible.max_by_key(|at| weights[*at]).filter(|at| weights[*at] > 0)
-            && (by_rows || 4 * weights[heavy] >= 3 * weights.iter().sum::<u64>())
-        {
-            let parts = self.0[heavy].in_parts(ways);
-            let mut others = self;
-            others.0[heavy] = Portion::default();
-            let with = |part| {
-                let mut unit = others.clone();
-                unit.0[heavy] = part;
-                unit
-            };
-            return parts.into_iter().map(with).collect();
-        }
+        let heavy = divisible.max_by_key(|at| weights[*at]).filter(|at| weights[*at] > 0)?;
+        let with = |part: Portion| {
+            let mut portions = self.0[..heavy].to_vec();
+            portions.push(part);
+            portions.extend_from_slice(&self.0[heavy + 1..]);
+            Self(portions)
+        };
+        (insists || 4 * weights[heavy] >= 3 * weights.iter().sum::<u64>())
+            .then(|| self.0[heavy].in_parts(ways).into_iter().map(with).collect())
+    }
+
+    fn by_keys(self, branch: &Branch, ways: usize) -> Vec<Self> {
         let Range { start, end } = self.0[0].places;
         let ways = (ways as u64).min(MOST_PARTS_BY_HASH).min(end - start);
         let edge = |at: u64| start + (end - start) * at / ways;
         let part = |at| Self(self.0.iter().map(|portion| portion.within(edge(at)..edge(at + 1))).collect());
         let has_rows = |unit: &Self| unit.0.iter().any(|portion| !portion.pieces.is_empty());
-        match matches!(spread, Spread::Hash(_)) && has_rows(&self) {
+        match matches!(branch.readers()[0].spread, Spread::Hash(_)) && has_rows(&self) {
             true => (0..ways).map(part).filter(has_rows).collect(),
             false => vec![self],
         }

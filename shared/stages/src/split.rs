@@ -79,9 +79,9 @@ fn parts(lot: &Lot, branch: &Branch, lack: Lack, (ways, is_again): (usize, bool)
             Ok(lots.into_iter().map(|(lot, _)| lot).collect())
         }
         Rows::Units(units) => {
-            let by_rows = is_again && lack == Lack::Time;
+            let insists = is_again && lack == Lack::Time;
             let divided = units.iter().cloned().flat_map(|unit| match divides {
-                true => unit.divide(branch, WAYS, lack, by_rows),
+                true => unit.divide(branch, WAYS, lack, insists),
                 false => vec![unit],
             });
             let units = divided.collect_vec();
