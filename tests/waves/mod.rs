@@ -1,5 +1,6 @@
 //! How tasks are sized, put together, spread and split.
 
+mod filters;
 mod random;
 mod sizes;
 mod splitting;
@@ -18,6 +19,7 @@ const EAGER: Sizing = Sizing {
     broadcast_bytes: 0,
     inline_bytes: 1 << 20,
     small_bytes: 0,
+    filtered_bytes: u64::MAX,
     requests: 50_000,
     object_bytes: 64 << 20,
 };

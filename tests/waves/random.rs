@@ -85,6 +85,7 @@ fn sizing(random: &mut StdRng) -> Sizing {
         broadcast_bytes: one_of(&[0, 0, 1 << 20]),
         inline_bytes: one_of(&[0, 1 << 20]),
         small_bytes: one_of(&[0, 2000]),
+        filtered_bytes: one_of(&[0, 0, 1 << 20]),
         requests: one_of(&[4, 50_000]),
         object_bytes: one_of(&[2000, 1 << 20]),
         ..EAGER

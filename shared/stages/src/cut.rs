@@ -8,6 +8,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::{RangeExpr, RepartitionExec};
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
@@ -19,6 +20,7 @@ use mayfly_dialect::{IntoSql, SharedExec};
 use crate::branches::{any_expression, any_node, count, may_differ};
 use crate::deal::foreseen_tasks;
 use crate::exchange::{ExchangeExec, Spread, holds_subquery, readers};
+use crate::filters::{Filter, Filters};
 use crate::joins::{column_of, shares_build_side, sorted};
 use crate::{Nodes, Plan, Policy};
 
@@ -33,6 +35,11 @@ pub struct Cut {
 pub(crate) struct Stage {
     pub plan: Plan,
     pub spread: Spread,
+    /// It is read in several places.
+    pub is_shared: bool,
+    pub filters: Vec<Filter>,
+    /// The columns of its output whose values other stages' filters need.
+    pub keyed: Vec<usize>,
     /// The repartition that it stands for, which the tasks do as they write.
     repartition: Option<Partitioning>,
     /// `None` if it depends on the size of earlier stages' output.
@@ -44,7 +51,10 @@ pub fn cut(mut plan: Plan, policy: Policy, nodes: &dyn Nodes) -> mayfly_catalog:
     if count(&plan) > 1 {
         plan = Arc::new(CoalescePartitionsExec::new(plan));
     }
-    let cut = cut_from(0, plan, policy, nodes).sql()?;
+    let mut cut = cut_from(0, plan, policy, nodes).sql()?;
+    for plan in cut.stages.iter().map(|stage| stage.plan.clone()).chain([cut.root.clone()]).collect_vec() {
+        Filters { stages: &mut cut.stages, sizing: &policy.sizing, nodes }.add_for(&plan);
+    }
     Ok(cut.stages.iter().any(|stage| stage.tasks != Some(1)).then_some(cut))
 }
 
@@ -70,18 +80,32 @@ impl Cut {
             let repartition =
                 stage.repartition.clone().and_then(|to| RepartitionExec::try_new(stage.plan.clone(), to).ok());
             let plan = repartition.map_or(stage.plan.clone(), |repartition| Arc::new(repartition));
-            (format!("Stage {number}: wave={wave}, tasks={tasks}"), show(&plan))
+            let sources = stage.filters.iter().map(|filter| filter.source + 1).unique();
+            let keys = sources.map(|source| format!(", keys from stage {source}")).join("");
+            (format!("Stage {number}: wave={wave}, tasks={tasks}{keys}"), show(&plan))
         });
         stages.chain([("Merge".to_owned(), show(&self.root))])
     }
 
     /// The first wave in which each stage can run, from 1.
     fn waves(&self) -> Vec<usize> {
-        let mut waves = Vec::new();
-        for stage in &self.stages {
-            waves.push(1 + readers(&stage.plan).iter().map(|reader| waves[reader.stage]).max().unwrap_or(0));
+        let waits = self.stages.iter().map(Stage::waits_for).collect_vec();
+        let mut waves = vec![1; waits.len()];
+        loop {
+            let after = |earlier: &Vec<usize>| 1 + earlier.iter().map(|stage| waves[*stage]).max().unwrap_or(0);
+            let later = waits.iter().map(after).collect_vec();
+            if later == waves {
+                return waves;
+            }
+            waves = later;
         }
-        waves
+    }
+}
+
+impl Stage {
+    pub fn waits_for(&self) -> Vec<usize> {
+        let reads = readers(&self.plan).into_iter().map(|reader| reader.stage);
+        reads.chain(self.filters.iter().map(|filter| filter.source)).collect()
     }
 }
 
@@ -114,6 +138,7 @@ impl Cutter<'_> {
                 let input = self.visit(inputs.swap_remove(0), scope)?;
                 let (nothing, spread) = (EquivalenceProperties::new(input.schema()), plan.output_partitioning());
                 let reader = self.end_stage(input, Spread::Heap, nothing, spread.clone(), scope)?;
+                self.stages.iter_mut().rev().take(1).for_each(|stage| stage.is_shared = true);
                 self.shared.insert(*id, reader);
             }
             return Ok(self.shared[id].clone());
@@ -130,7 +155,14 @@ impl Cutter<'_> {
                 *input = self.gather(input.clone(), if merges { Spread::Runs } else { Spread::Heap }, scope)?;
             }
         }
-        let plan = replace_children_if_necessary(plan, inputs)?;
+        let mut plan = replace_children_if_necessary(plan, inputs)?;
+        // Filters are placed once, in the first cut.
+        if let Some(join) = plan.downcast_ref::<HashJoinExec>().filter(|_| self.first == 0 && shares_build_side(&plan))
+            && (Filters { stages: &mut self.stages, sizing: &self.policy.sizing, nodes: self.nodes }).wants_stage(join)
+        {
+            let inputs = vec![self.gather(join.left.clone(), Spread::Heap, scope)?, join.right.clone()];
+            plan = replace_children_if_necessary(plan, inputs)?;
+        }
         if plan.is::<RepartitionExec>() { self.shuffle(&plan, scope) } else { Ok(plan) }
     }
 
@@ -194,7 +226,15 @@ impl Cutter<'_> {
         let reader =
             ExchangeExec::new(self.first + self.stages.len(), spread.clone(), plan.schema(), known, partitioning);
         let tasks = foreseen_tasks(&plan, &self.policy, self.nodes);
-        self.stages.push(Stage { plan, spread, repartition: None, tasks });
+        self.stages.push(Stage {
+            plan,
+            spread,
+            is_shared: false,
+            filters: Vec::new(),
+            keyed: Vec::new(),
+            repartition: None,
+            tasks,
+        });
         Ok(Arc::new(reader))
     }
 

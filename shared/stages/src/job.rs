@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::branches::branches;
 use crate::deal::{Dealer, Outputs};
 use crate::exchange::{Spread, readers};
+use crate::filters::Filter;
 use crate::joins::with_spilling_joins;
 use crate::pieces::{Output, Volume};
 use crate::ticket::Kept;
-use crate::{Assignment, Cut, Nodes, Parcel, Plan, Policy, Receipt, codec};
+use crate::{Assignment, Cut, Nodes, Parcel, Plan, Policy, Receipt, Ticket, codec};
 
 pub(crate) const MOST_TASKS_PER_WAVE: usize = 4000;
 /// A larger plan or list of pieces is stored once, and not with the job of every wave.
@@ -61,6 +62,10 @@ pub(crate) struct Stage {
     pub spread: Spread,
     /// The stages whose output it reads.
     pub reads: Vec<usize>,
+    pub filters: Vec<Filter>,
+    pub keyed: Vec<usize>,
+    /// What each of its tasks has gathered of the `keyed` columns.
+    pub keys: Vec<Vec<Ticket>>,
     /// Of its output, once it is done.
     pub volume: Volume,
     /// Its output has gone through a combining step, or is going.
@@ -126,6 +131,7 @@ impl Job {
                 Err(error) => self.failed.push((task, error)),
                 Ok(receipt) => {
                     output.include(receipt.output, stage.spread == Spread::Runs);
+                    stage.keys.extend((!stage.keyed.is_empty() && !stage.is_combined).then_some(receipt.keys));
                     notes.push(receipt.note);
                     *unfinished -= 1;
                     if *unfinished == 0 {
@@ -160,19 +166,18 @@ impl Job {
     }
 
     fn is_ready(&self, stage: usize) -> bool {
-        let is_done = |other: &usize| matches!(self.stages[*other].state, State::Done(_) | State::Spent);
-        let Stage { state, reads, .. } = &self.stages[stage];
-        matches!(state, State::Planned(_)) && reads.iter().all(is_done)
+        let is_done = |other: usize| matches!(self.stages[other].state, State::Done(_) | State::Spent);
+        matches!(self.stages[stage].state, State::Planned(_)) && self.stages[stage].waits_for().all(is_done)
     }
 
     /// Drops what no later wave needs, and stores apart what is large.
     fn lighten(&mut self, parcel: &mut Parcel) -> Result<()> {
         let planned = self.stages.iter().filter(|stage| matches!(stage.state, State::Planned(_)));
-        let needed: HashSet<usize> = planned.flat_map(|stage| stage.reads.clone()).collect();
+        let needed: HashSet<usize> = planned.flat_map(|stage| stage.waits_for()).collect();
         for (at, stage) in self.stages.iter_mut().enumerate() {
             match &mut stage.state {
                 State::Planned(plan) => plan.stow_if(parcel, |plan| plan.len() > CARRIED_BYTES)?,
-                State::Done(_) if !needed.contains(&at) => stage.state = State::Spent,
+                State::Done(_) if !needed.contains(&at) => (stage.state, stage.keys) = (State::Spent, Vec::new()),
                 State::Done(output) => output.stow_if(parcel, |output| output.pieces.len() > CARRIED_PIECES)?,
                 State::Running { .. } | State::Spent => {}
             }
@@ -184,7 +189,7 @@ impl Job {
 impl Stage {
     /// The cut's stages, and then its root.
     pub fn all_of(cut: &Cut, nodes: &'static dyn Nodes, context: &TaskContext) -> Result<Vec<Self>> {
-        let planned = |plan: &Plan, spread: &Spread| {
+        let planned = |plan: &Plan, spread: &Spread, filters: &[Filter], keyed: &[usize]| {
             if branches(plan, nodes).iter().any(|branch| branch.is_mixed()) {
                 return Err(Error::internal("a table's partitions would have to match those of a shuffle"));
             }
@@ -192,12 +197,19 @@ impl Stage {
                 state: State::Planned(Kept::Here(codec::encode_checked(plan, nodes, context)?)),
                 spread: spread.clone(),
                 reads: readers(plan).iter().map(|reader| reader.stage).unique().collect(),
+                filters: filters.to_vec(),
+                keyed: keyed.to_vec(),
+                keys: Vec::new(),
                 volume: Volume::default(),
                 is_combined: false,
             })
         };
-        let stages = cut.stages.iter().map(|stage| planned(&stage.plan, &stage.spread));
-        stages.chain([planned(&cut.root, &Spread::Heap)]).collect()
+        let stages = cut.stages.iter().map(|stage| planned(&stage.plan, &stage.spread, &stage.filters, &stage.keyed));
+        stages.chain([planned(&cut.root, &Spread::Heap, &[], &[])]).collect()
+    }
+
+    fn waits_for(&self) -> impl Iterator<Item = usize> {
+        self.reads.iter().copied().chain(self.filters.iter().map(|filter| filter.source))
     }
 
     pub fn finish(&mut self, mut output: Output) {

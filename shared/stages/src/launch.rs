@@ -13,7 +13,9 @@ use crate::cut::cut_from;
 use crate::deal::{Dealer, Share};
 use crate::empty::gives_nothing;
 use crate::exchange::Spread;
+use crate::filters::Filter;
 use crate::job::{MOST_TASKS_PER_WAVE, Stage, State, out_of_turn};
+use crate::keys::{Wanted, set_of};
 use crate::outbox::Writing;
 use crate::pieces::Output;
 use crate::split::{WAYS, split};
@@ -30,7 +32,9 @@ impl Job {
     /// which stages there are, or which are done.
     pub(crate) async fn launch(&mut self, stage: usize, site: &Site<'_>, parcel: &mut Parcel) -> Result<bool> {
         let (plan, policy) = (self.plan_of(stage, site).await?, self.policy);
-        if stage != self.root && gives_nothing(&plan, &|read| self.stages[read].volume.rows == 0, site.nodes) {
+        let is_empty = |other: usize| self.stages[other].volume.rows == 0;
+        let matches_nothing = self.stages[stage].filters.iter().any(|filter| is_empty(filter.source));
+        if stage != self.root && (matches_nothing || gives_nothing(&plan, &is_empty, site.nodes)) {
             self.stages[stage].finish(Output::default());
             return Ok(true);
         }
@@ -61,7 +65,13 @@ impl Job {
                 Spread::Range { slots, .. } => slots,
                 Spread::Runs | Spread::Heap => 1,
             };
-            let brief = self.brief(stage, dealer.template()?, slots, shares.len(), site)?;
+            let mut brief = self.brief(stage, dealer.template()?, slots, shares.len(), site)?;
+            brief.writing.wanted = Wanted::new(self.stages[stage].keyed.clone(), shares.len());
+            for &Filter { column, source, keys } in &self.stages[stage].filters {
+                let Stage { keys: tickets, volume, .. } = &self.stages[source];
+                let set = set_of(tickets, (keys, volume.rows), shares[0].bytes, site.store).await?;
+                brief.given.extend(set.map(|set| (column, set)));
+            }
             self.start(stage, &brief, shares, site, parcel)?;
         }
         Ok(false)
@@ -112,10 +122,16 @@ impl Job {
             folder: site.folder.to_owned(),
             piece_bytes: if spread == Spread::Runs { PIECE_BYTES.min(MERGED_BYTES / tasks) } else { PIECE_BYTES },
             object_bytes: self.policy.sizing.object_bytes as usize,
+            wanted: Wanted::default(),
             spread,
             slots,
         };
-        Ok(Brief { template: codec::encode(template, site.nodes)?, writing })
+        Ok(Brief {
+            template: codec::encode(template, site.nodes)?,
+            writing,
+            given: Vec::new(),
+            fuses: self.policy.fuses,
+        })
     }
 
     fn start(

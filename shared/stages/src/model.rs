@@ -63,6 +63,6 @@ impl Opened {
                 bytes: each.bytes,
             }));
         }
-        Ok((Ticket::write(store, &writing.folder, &Receipt { output, note }).await?, objects.max(1)))
+        Ok((Ticket::write(store, &writing.folder, &Receipt { output, keys: Vec::new(), note }).await?, objects.max(1)))
     }
 }

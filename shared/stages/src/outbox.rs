@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
-use arrow::datatypes::{SchemaRef, UInt64Type};
+use arrow::datatypes::{Schema, SchemaRef, UInt64Type};
 use arrow::error::ArrowError;
 use arrow::ipc::CompressionType;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
@@ -15,6 +15,7 @@ use mayfly_dialect::{IntoSql, size_of_rows};
 use serde::{Deserialize, Serialize};
 
 use crate::exchange::Spread;
+use crate::keys::{Gatherer, Wanted};
 use crate::narrow::{Narrower, batch_of, unshared};
 use crate::pieces::{Output, Piece};
 use crate::ticket::new_object;
@@ -39,6 +40,7 @@ pub(crate) struct Writing {
     /// About the most that a reader must hold to decode any rows.
     pub piece_bytes: usize,
     pub object_bytes: usize,
+    pub wanted: Wanted,
 }
 
 pub(crate) struct Outbox {
@@ -46,6 +48,7 @@ pub(crate) struct Outbox {
     writing: Writing,
     waiting: Waiting,
     narrower: Narrower,
+    keys: Gatherer,
     /// The pieces of the next object, by their slots. The last of each may still grow.
     drafts: BTreeMap<u32, Vec<Draft>>,
     draft_bytes: usize,
@@ -70,10 +73,11 @@ struct Draft {
 }
 
 impl Outbox {
-    pub fn new(store: Store, writing: Writing) -> Self {
+    pub fn new(store: Store, writing: Writing, schema: &Schema) -> Self {
+        let keys = writing.wanted.gatherer(schema);
         let (waiting, narrower, drafts) = Default::default();
         let output = Output { slots: writing.slots, ..Output::default() };
-        Self { store, writing, waiting, narrower, drafts, draft_bytes: 0, storing: None, output }
+        Self { store, writing, waiting, narrower, keys, drafts, draft_bytes: 0, storing: None, output }
     }
 
     /// `run` numbers the task's partitions from 0.
@@ -92,6 +96,7 @@ impl Outbox {
             Spread::Runs => slots.resize(slots.len() + rows, run as u32),
             Spread::Heap => slots.resize(slots.len() + rows, 0),
         }
+        self.keys.add(&batch);
         *bytes += size_of_rows(&batch);
         batches.push(batch);
         let filling = if *spread == Spread::Runs { 1 } else { *count as usize };
@@ -112,7 +117,8 @@ impl Outbox {
     pub async fn finish<N: Serialize>(mut self, note: N) -> Result<Ticket> {
         self.scatter().sql()?;
         let mut object = self.seal().await?;
-        let receipt = object.add(&Receipt { output: self.output, note })?;
+        let keys = self.keys.store(&mut object)?;
+        let receipt = object.add(&Receipt { output: self.output, keys, note })?;
         object.send(&self.store).await.map(|()| receipt)
     }
 

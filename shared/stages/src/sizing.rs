@@ -24,6 +24,8 @@ pub struct Sizing {
     pub inline_bytes: u64,
     /// Stages that read no more than this together run in `plan` or `merge`, which saves a wave.
     pub small_bytes: u64,
+    /// A scan of this size may wait a wave for the keys of a join's build side.
+    pub filtered_bytes: u64,
     /// If an exchange would take more requests than this to read, and they are small, a combining step comes between.
     pub requests: u64,
     /// A task's output goes on in another object after this much, which bounds its memory.
@@ -40,6 +42,8 @@ pub struct Policy {
     pub partitions: usize,
     /// The estimate below which a build side is broadcast.
     pub broadcast_bytes: u64,
+    /// Tasks put our own operators in place of DataFusion's.
+    pub(crate) fuses: bool,
 }
 
 impl Default for Sizing {
@@ -51,6 +55,7 @@ impl Default for Sizing {
             broadcast_bytes: 64 << 20,
             inline_bytes: 1 << 20,
             small_bytes: 32 << 20,
+            filtered_bytes: 8 << 20,
             requests: 50_000,
             object_bytes: 64 << 20,
         }
@@ -66,7 +71,12 @@ impl Policy {
         let partitions = fanout.unwrap_or(bytes.div_ceil(sizing.task_bytes).clamp(2, MOST_PARTITIONS) as usize);
         // Every task builds the same hash table, so that must cost little beside its own input.
         let worthwhile = (bytes / partitions.min(MAX_TASKS_PER_STAGE) as u64 / 4).max(LEAST_BROADCAST_BYTES);
-        Self { sizing, fanout, partitions, broadcast_bytes: worthwhile.min(sizing.broadcast_bytes) }
+        Self { sizing, fanout, partitions, broadcast_bytes: worthwhile.min(sizing.broadcast_bytes), fuses: true }
+    }
+
+    /// The same with only DataFusion's operators, which take no filters.
+    pub fn unfused(self) -> Self {
+        Self { sizing: Sizing { filtered_bytes: u64::MAX, ..self.sizing }, fuses: false, ..self }
     }
 
     /// For a stage whose input is `bytes`, and can be split without end.

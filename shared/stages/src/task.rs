@@ -16,6 +16,7 @@ use crate::branches::{Branch, branches, replace_leaves};
 use crate::chain::{self, ChainExec};
 use crate::exchange::Spread;
 use crate::joins::with_spilling_joins;
+use crate::keys::Given;
 use crate::outbox::{Outbox, Writing};
 use crate::pieces::Output;
 use crate::shuffle::Unit;
@@ -52,6 +53,7 @@ pub struct Assignment {
 #[derive(Serialize, Deserialize)]
 pub struct Receipt<N> {
     pub(crate) output: Output,
+    pub(crate) keys: Vec<Ticket>,
     pub note: N,
 }
 
@@ -59,6 +61,8 @@ pub struct Receipt<N> {
 pub struct Opened {
     pub(crate) plan: Plan,
     pub(crate) writing: Writing,
+    given: Given,
+    fuses: bool,
     pub(crate) partitions: Vec<usize>,
     pub(crate) at_once: usize,
     /// That of its one partition, if the plan's top names things by it.
@@ -70,6 +74,8 @@ pub struct Opened {
 pub(crate) struct Brief {
     pub template: Bytes,
     pub writing: Writing,
+    pub given: Given,
+    pub fuses: bool,
 }
 
 /// A task's share of one branch.
@@ -93,7 +99,7 @@ pub(crate) enum Rows {
 
 impl Task {
     pub async fn open(&self, store: &Store, nodes: &'static dyn Nodes, context: &TaskContext) -> Result<Opened> {
-        let Brief { template, mut writing } = self.brief.read(store).await?;
+        let Brief { template, mut writing, given, fuses } = self.brief.read(store).await?;
         let template = codec::decode(&template, nodes, context)?;
         let (planned, mut own) = (branches(&template, nodes), HashMap::new());
         for Lot { branch, rows } in &self.lots {
@@ -126,7 +132,15 @@ impl Task {
         if writing.spread == Spread::Runs {
             writing.slots = partitions.len() as u32;
         }
-        Ok(Opened { number: nodes.is_numbered(&plan).then_some(self.number), plan, writing, partitions, at_once })
+        Ok(Opened {
+            number: nodes.is_numbered(&plan).then_some(self.number),
+            plan,
+            writing,
+            given,
+            fuses,
+            partitions,
+            at_once,
+        })
     }
 }
 
@@ -138,12 +152,13 @@ impl Opened {
         context: Arc<TaskContext>,
         note: impl FnOnce() -> N,
     ) -> Result<Ticket> {
-        let Self { mut plan, writing, mut partitions, at_once, number } = self;
+        let Self { plan, writing, given, fuses, mut partitions, at_once, number } = self;
+        let mut plan = if fuses { mayfly_operators::prepare(plan, given, &context).sql()? } else { plan };
         if let Some(number) = number {
             let rows = ChainExec::new(plan.children()[0].clone(), partitions, at_once, number + 1);
             (plan, partitions) = (replace_children_if_necessary(plan, vec![Arc::new(rows)]).sql()?, vec![number]);
         }
-        let mut outbox = Outbox::new(store.clone(), writing);
+        let mut outbox = Outbox::new(store.clone(), writing, &plan.schema());
         let mut batches = chain::run(plan, partitions, at_once, context);
         while let Some((run, batch)) = batches.try_next().await.sql()? {
             outbox.push(run, batch).await?;

@@ -118,7 +118,11 @@ impl Staged {
         let finished = loop {
             let root = self.job.root(&site, spills).await?;
             let hashes = root.exists(|node| Ok(node.is::<HashJoinExec>())).sql()?;
-            match self.destination.finish(warehouse, &engine, root, &mut self.pending.changes, &mut sink).await {
+            match self
+                .destination
+                .finish(warehouse, &engine, engine.prepare(root)?, &mut self.pending.changes, &mut sink)
+                .await
+            {
                 Err(error) if error.state == SqlState::OUT_OF_MEMORY && hashes && !spills && !sink.used => {
                     spills = true
                 }

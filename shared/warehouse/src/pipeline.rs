@@ -103,6 +103,7 @@ impl Pipeline {
         let sizing = warehouse.options.sizing;
         if session.fanout.map_or(warehouse.options.auto_fanout && bytes > sizing.fanout_bytes, |tasks| tasks > 1) {
             let policy = Policy::new(sizing, session.fanout, bytes, warehouse.machine.memory_bytes);
+            let policy = if session.fused_scan { policy } else { policy.unfused() };
             let layout = Layout::Stages(policy.partitions);
             let mut engine = Engine::new(warehouse, session, layout);
             let optimizer = &mut engine.state.config_mut().options_mut().optimizer;
