@@ -68,19 +68,18 @@ fn writes_whose_tasks_are_split_change_each_row_once() {
 #[test]
 fn joins_that_really_run_out_of_memory_finish() {
     let mut db = Db::new();
-    db.run("create table wide (k int, hot int, body varchar(2000)); create table narrow (k int)");
+    db.run("create table wide (k int, hot int, body varchar(600))");
     for file in 0..4 {
-        let numbers = format!("(select {file} * 4000 + n as k from generate_series(1, 4000) s(n))");
-        db.run(&format!("insert into wide select k, 1, repeat('x', 1500) || k from {numbers}"));
-        db.run(&format!("insert into narrow select k from {numbers}, generate_series(1, 3) s(n)"));
+        let numbers = format!("(select {file} * 12000 + n as k from generate_series(1, 12000) s(n))");
+        db.run(&format!("insert into wide select k, 1, repeat('x', 500) || k from {numbers}"));
     }
-    // Whichever side is built has 24 MB of text, and operators have 8 MB. The second join has a single key.
+    // Whichever side is built has 24 MB of text, and operators have 16 MB. The second join has a single key.
     let sizing = Sizing { broadcast_bytes: 0, ..Sizing::default() };
-    let mut db = db.reopen(Options { memory_bytes: Some(16 << 20), sizing, ..Options::default() });
+    let mut db = db.reopen(Options { memory_bytes: Some(32 << 20), sizing, ..Options::default() });
     db.run("set fanout to 2");
-    assert_eq!(db.lines("select count(*) from wide a join wide b using (k) where a.body >= b.body"), ["16000"]);
+    assert_eq!(db.lines("select count(*) from wide a join wide b using (k) where a.body >= b.body"), ["48000"]);
     let hot = "select count(*), count(b.body) from wide a full join wide b on a.hot = b.hot + 1 and a.body < b.body";
     let answer = db.run(hot);
-    assert_eq!(answer.lines(), ["32000|16000"]);
+    assert_eq!(answer.lines(), ["96000|48000"]);
     assert!(answer.summary.stats.waves > 2, "no task failed: {:?}", answer.summary.stats);
 }

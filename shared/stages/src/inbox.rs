@@ -19,14 +19,13 @@ use mayfly_dialect::{IntoDataFusion, size_of_rows};
 
 use crate::exchange::{ExchangeExec, Spread};
 use crate::narrow::{batch_of, unshared, widened};
+use crate::outbox::ROW_BYTES;
 use crate::pieces::{Piece, Portion};
 use crate::places;
 use crate::ticket::key_of;
 
 const REQUEST_BYTES: u64 = 8 << 20;
 const REQUESTS_AHEAD: u64 = 32;
-/// Few rows may still be long ones.
-const GATHERED_BYTES: usize = 512 << 10;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -95,13 +94,14 @@ impl Decoder {
 
 /// The same rows in the same order, with small batches joined until they have `least_rows`.
 fn gathered(batches: Batches, least_rows: usize) -> Batches {
+    let most_bytes = least_rows * ROW_BYTES;
     let next = move |(mut batches, mut large): (stream::Fuse<Batches>, Option<RecordBatch>)| async move {
         let (mut small, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        while large.is_none() && rows < least_rows && bytes < GATHERED_BYTES {
+        while large.is_none() && rows < least_rows && bytes < most_bytes {
             match batches.try_next().await? {
                 None => break,
                 Some(batch) if batch.num_rows() == 0 => {}
-                Some(batch) if batch.num_rows() >= least_rows / 2 || size_of_rows(&batch) > GATHERED_BYTES / 2 => {
+                Some(batch) if batch.num_rows() >= least_rows / 2 || size_of_rows(&batch) > most_bytes / 2 => {
                     large = Some(batch)
                 }
                 Some(batch) => {

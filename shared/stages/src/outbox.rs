@@ -22,8 +22,8 @@ use crate::ticket::new_object;
 use crate::{Parcel, Receipt, Ticket, places};
 
 const BATCH_ROWS: usize = 8192;
-/// An operator counts all of a batch against its memory, and cannot spill a part of one.
-const BATCH_BYTES: usize = 1 << 20;
+/// A batch of wider rows has fewer. An operator counts all of a batch against its memory, and cannot spill a part of one.
+pub(crate) const ROW_BYTES: usize = 128;
 /// Rows wait until each slot would get a batch of this many, or until they reach one of the bounds below.
 const WAITING_ROWS_PER_SLOT: usize = BATCH_ROWS / 4 * 3;
 const WAITING_BYTES: usize = 16 << 20;
@@ -47,6 +47,7 @@ pub(crate) struct Outbox {
     store: Store,
     writing: Writing,
     waiting: Waiting,
+    batch_bytes: usize,
     narrower: Narrower,
     keys: Gatherer,
     /// The pieces of the next object, by their slots. The last of each may still grow.
@@ -73,11 +74,13 @@ struct Draft {
 }
 
 impl Outbox {
-    pub fn new(store: Store, writing: Writing, schema: &Schema) -> Self {
+    /// `batch_rows` is less under a small memory limit.
+    pub fn new(store: Store, writing: Writing, schema: &Schema, batch_rows: usize) -> Self {
+        let batch_bytes = batch_rows * ROW_BYTES;
         let keys = writing.wanted.gatherer(schema);
         let (waiting, narrower, drafts) = Default::default();
         let output = Output { slots: writing.slots, ..Output::default() };
-        Self { store, writing, waiting, narrower, keys, drafts, draft_bytes: 0, storing: None, output }
+        Self { store, writing, waiting, batch_bytes, narrower, keys, drafts, draft_bytes: 0, storing: None, output }
     }
 
     /// `run` numbers the task's partitions from 0.
@@ -132,7 +135,7 @@ impl Outbox {
         });
         let saved: usize = widths.sum();
         drop(batches);
-        let most_rows = (BATCH_BYTES / bytes.div_ceil(slots.len()).max(1)).clamp(1, BATCH_ROWS);
+        let most_rows = (self.batch_bytes / bytes.div_ceil(slots.len()).max(1)).clamp(1, BATCH_ROWS);
         if slots.iter().all(|slot| *slot == first) {
             return in_batches(0..slots.len(), most_rows)
                 .try_for_each(|(at, rows)| self.write(first, &all.slice(at, rows), saved));

@@ -158,7 +158,7 @@ impl Opened {
             let rows = ChainExec::new(plan.children()[0].clone(), partitions, at_once, number + 1);
             (plan, partitions) = (replace_children_if_necessary(plan, vec![Arc::new(rows)]).sql()?, vec![number]);
         }
-        let mut outbox = Outbox::new(store.clone(), writing, &plan.schema());
+        let mut outbox = Outbox::new(store.clone(), writing, &plan.schema(), context.session_config().batch_size());
         let mut batches = chain::run(plan, partitions, at_once, context);
         while let Some((run, batch)) = batches.try_next().await.sql()? {
             outbox.push(run, batch).await?;
