@@ -766,7 +766,7 @@ Resources:
         source: [aws.states]
         detail-type: [Step Functions Execution Status Change]
         detail:
-          status: [ABORTED, TIMED_OUT]
+          status: [ABORTED, FAILED, TIMED_OUT]
           stateMachineArn: [!Ref QueryStateMachine]
       Targets: [{Id: load, Arn: !GetAtt LoadFunction.Arn}]
 

@@ -62,9 +62,10 @@ impl Default for Assumptions {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Figures {
-    pub waves: usize,
+    /// A line about each.
+    pub waves: Vec<String>,
     pub tasks: usize,
     pub seconds: f64,
     pub usage: Usage,
@@ -82,7 +83,7 @@ struct Crowd {
 
 impl Figures {
     pub fn of(trace: &Trace, assumed: &Assumptions) -> Self {
-        let mut figures = Self { waves: trace.waves.len(), ..Self::default() };
+        let mut figures = Self::default();
         let Usage { transitions, s3_gets, s3_puts, .. } = trace.steps;
         let last_groups = trace.waves.last().map_or(0, |wave| wave.groups.len());
         // The steps' own counts end before the last wave: its Map, items and Merge, and the closing.
@@ -163,6 +164,14 @@ impl Figures {
         }
         self.seconds += 2.0 * assumed.hop_seconds + longest;
         self.tasks += tasks;
+        let sum = |part: fn(&Load) -> f64| wave.loads().map(part).sum::<f64>();
+        self.waves.push(format!(
+            "{tasks} tasks, {longest:.1} s; {:.0} GETs for {:.1} GB, of which {:.1} GB scanned; {:.1} GB written",
+            sum(|load| load.gets.values().sum()),
+            sum(|load| load.fetched_bytes) / 1e9,
+            sum(|load| load.scanned_bytes) / 1e9,
+            sum(|load| load.written_bytes) / 1e9,
+        ));
         let demands = &mut self.demands;
         demands.workers = demands.workers.max(workers as f64);
         demands.map_items = demands.map_items.max(wave.groups.len() as f64);

@@ -2,6 +2,7 @@
 //!
 //!     cargo run --bin scale -- SCALE [QUERY...]
 //!
+//! The tables go to standard output, and a line for each wave to standard error.
 //! docs/scale.md has the assumptions. `MAYFLY_PRICES` overrides the prices.
 
 use mayfly_bench::{Assumptions, Figures, LAMBDA_AND_STEP_FUNCTIONS, Outcome, Tables, Trace};
@@ -38,7 +39,7 @@ async fn report(scale: usize, queries: Vec<usize>) -> Outcome<()> {
         let trace = Trace::of(&tables, query).await?;
         let (paced, free) = (Figures::of(&trace, &paced), Figures::of(&trace, &free));
         let cells = [
-            paced.waves as f64,
+            paced.waves.len() as f64,
             paced.tasks as f64,
             paced.usage.s3_gets as f64,
             paced.usage.s3_puts as f64,
@@ -50,6 +51,7 @@ async fn report(scale: usize, queries: Vec<usize>) -> Outcome<()> {
             paced.rpu_seconds(&prices),
         ];
         print_row(&format!("Q{query}"), cells);
+        paced.waves.iter().zip(1..).for_each(|(line, wave)| eprintln!("Q{query}, wave {wave}: {line}"));
         totals.iter_mut().zip(cells).for_each(|(total, cell)| *total += cell);
         worst.iter_mut().zip(paced.demands.named()).for_each(|(worst, (_, asked))| *worst = worst.max(asked));
         broken.extend(paced.demands.beyond(&LAMBDA_AND_STEP_FUNCTIONS).iter().map(|line| format!("Q{query}: {line}")));

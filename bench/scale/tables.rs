@@ -9,7 +9,7 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
-use mayfly_catalog::{Bounds, Catalog, DataFile, Object, Span, Transaction, encode};
+use mayfly_catalog::{Bounds, Catalog, DataFile, Distinct, Object, Span, Transaction, checksum, encode};
 use mayfly_stages::Sizing;
 use mayfly_warehouse::{Options, Progress, RowSink, Rows, Session, Warehouse};
 use tpchgen::generators::*;
@@ -131,6 +131,7 @@ impl Table {
         let mut pattern = sampled[0].columns.clone();
         for (at, (stored, column)) in pattern.iter_mut().zip(&self.columns).enumerate() {
             sampled.iter().for_each(|file| stored.zone.include(&file.columns[at].zone));
+            stored.distinct = Some(sketch_of(column.distinct));
             if let Some(greatest) = column.greatest {
                 stored.zone.bounds = Bounds::Int(1, greatest as i128);
             }
@@ -170,6 +171,12 @@ pub(crate) fn distinct_in(sample: &ArrayRef, rows: f64) -> Outcome<f64> {
     let values = (0..sample.len()).map(|at| ScalarValue::try_from_array(sample, at));
     let seen = values.process_results(|values| values.unique().count())?;
     Ok(if 2 * seen > sample.len() { rows } else { seen as f64 })
+}
+
+/// A hash with one more leading zero counts for twice as many values.
+fn sketch_of(count: f64) -> Distinct {
+    let doublings = (count / 4096.0).log2().ceil().max(0.0) as u32;
+    Distinct::of((0..count as u64 >> doublings).map(|number| checksum(&number.to_le_bytes()) >> doublings))
 }
 
 fn write_samples(folder: &Path) -> std::io::Result<()> {

@@ -87,6 +87,17 @@ async fn after_throttling_a_run_asks_for_fewer_functions_and_gives_up_only_if_it
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_retry_or_two_slow_no_later_wave() {
+    let rig = Rig::start(Handover::Fails).await;
+    let machine = Machine { tries: 2, ..rig.machine.clone() };
+    let sql = "set fanout to 2; select sum(n) from t; set fanout to 4; select max(n) from t";
+    let mut state = machine.step(machine.step(json!({"sql": sql})).await).await;
+    assert_eq!(state["progress"]["width"], 40);
+    state = machine.step(state).await;
+    assert_eq!(groups(&state).len(), 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_task_of_a_function_that_is_killed_is_split() {
     let workers = |number| [Fault::OUT_OF_MEMORY, Fault::TIMED_OUT].get(number).copied();
     load(&rig(Account { workers, ..Account::default() }).await).await;

@@ -26,6 +26,8 @@ const MOST_WORKERS_PER_LEADER: usize = 250;
 const EVENTS_LEFT_PER_GROUP: u64 = 250;
 /// After this many rounds that lost a leader, each task is a group by itself, so that it is known which one kills.
 const LOSSES_BEFORE_SINGLES: u32 = 2;
+/// So many items of a round may have been retried for any reason. More suggest throttling.
+const CHANCE_RETRIES: usize = 2;
 /// Each lasts for about eight seconds of retries.
 const MOST_IDLE_ROUNDS: u32 = 200;
 /// As in the state machine's definition.
@@ -131,7 +133,9 @@ impl Roster {
         let shares = (0..count).map(|at| duties[at * tasks / count..(at + 1) * tasks / count].to_vec()).collect_vec();
 
         let (folder, name) = (run.key("groups"), RunId::random());
-        let at_once = (WORKERS_PER_GROUP * width / count.max(1)).min(MOST_WORKERS_PER_LEADER);
+        // A leader that is not throttled runs no task, and so is not killed.
+        let workers = WORKERS_PER_GROUP * if self.setbacks.losses > 0 { count } else { MOST_GROUPS };
+        let at_once = (workers / count.max(1)).min(MOST_WORKERS_PER_LEADER);
         let packed = Carried::pack_all(&run.store, &folder, shares.clone()).await?;
         let group = |(share, carried): (&Vec<Duty>, _)| {
             let Duty { stage, function, .. } = share[0];
@@ -191,9 +195,9 @@ impl Returns {
         let has_lost_leader = reports.iter().zip(&shares).any(|(it, share)| share.len() > 1 && is_killed(it));
         let prompt = reports.iter().filter(|it| is_killed(it) || matches!(it, Return::Led(Report { retries: 0, .. })));
         let prompt = prompt.count();
-        // A leader that is not throttled runs no task, and so is not killed.
-        let is_crowded = has_lost_leader || 4 * prompt < 3 * reports.len();
-        *width = if is_crowded { (prompt / 2).max(1) } else { (*width + 1).min(MOST_GROUPS) };
+        let held_up = reports.len() - prompt;
+        let is_crowded = has_lost_leader || held_up > CHANCE_RETRIES.max(reports.len() / 4);
+        *width = if is_crowded { (prompt / 2).max(1) } else { (2 * *width).min(MOST_GROUPS) };
         setbacks.losses += u32::from(has_lost_leader);
         let has_moved = shares.iter().flatten().any(|slot| matches!(slot, Slot::Ended(_)));
         setbacks.idle = if has_moved { 0 } else { setbacks.idle + 1 };

@@ -1,7 +1,8 @@
-//! An execution that is stopped from outside, or times out, has no step left to stop its workers. EventBridge tells us.
+//! An execution that is stopped from outside, times out or breaks down has no step left to stop its workers.
+//! EventBridge tells us of it.
 
 use chrono::{DateTime, Utc};
-use mayfly_catalog::{Error, Result};
+use mayfly_catalog::{Error, Result, SqlState};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -38,8 +39,17 @@ impl Executor {
             Ok(Given::Stored { id, .. }) => id,
             _ => RunId::of_execution(&execution_arn, started),
         });
-        // Before anything else: its first step may not have stored the script yet.
-        let reason = run.stop(if status == "ABORTED" { cancelled() } else { self.run_too_long() }).await?;
+        // Most executions that fail have recorded why.
+        if run.store.get(&run.key(Run::OUTCOME)).await?.is_some() {
+            return Ok(());
+        }
+        let reason = match status.as_str() {
+            "ABORTED" => cancelled(),
+            "TIMED_OUT" => self.run_too_long(),
+            _ => Error::new(SqlState::SYSTEM_ERROR, "the execution ended before its statement; see its history"),
+        };
+        // Its first step may not have stored the script yet.
+        let reason = run.stop(reason).await?;
         let Some(script) = run.get::<Script>(Run::SCRIPT).await? else { return Ok(()) };
         let Ok(mut cursor) = Cursor::new(run, &script) else { return Ok(()) };
         if self.resume(&mut cursor, 0).await?.is_none() {
