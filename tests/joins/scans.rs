@@ -32,6 +32,21 @@ fn keys_reach_a_correlated_subquerys_scan() {
 }
 
 #[test]
+fn an_expression_never_sees_a_group_or_a_row_that_a_sieve_has_cut_down() {
+    let mut db = shop();
+    // Its scan takes no sieve, so a day that is of no use keeps this row and loses its sales.
+    db.run("create table zeros as select id as day, 0 amount, json_parse('1') extra from days");
+    for inner in [
+        "select day, 1000 / sum(amount) share from
+             (select day, amount from sales union all select day, amount from zeros where extra = 1) group by day",
+        "select day, 1000 / (select count(*) from sales s where s.day = z.day) share from zeros z where extra = 1",
+    ] {
+        let query = format!("select count(share) from ({inner}) s join days d on s.day = d.id where d.week = 2");
+        assert_eq!(checked(&mut db, &query).0, ["10"]);
+    }
+}
+
+#[test]
 fn keys_do_not_pass_a_limit_a_window_or_a_subtotal() {
     let mut db = shop();
     for (inner, expected) in [

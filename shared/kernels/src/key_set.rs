@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::column::Kind;
 use crate::lanes::{BLOCK, Lane, with_lane};
-use crate::simd::vectorized;
+use crate::simd::moves::{self, POSITIONS_SLACK};
+use crate::simd::{map2, vectorized};
 use crate::{Column, InstructionSet, Rows};
 
 /// A bitmap of this size stays in the second-level cache, however few of its bits are set.
@@ -12,11 +13,11 @@ const SMALL_BITS: u64 = 1 << 22;
 const MAX_BITS: u64 = 1 << 28;
 /// A sparser bitmap than this misses the cache more often than a Bloom filter errs.
 const MAX_BITS_PER_KEY: u64 = 256;
-/// With two bits set for each, about one in 200 other keys passes.
+/// With two bits set for each, about one in 150 other keys passes.
 const BLOOM_BITS_PER_KEY: usize = 32;
-const MIN_BLOOM_WORDS: usize = 1 << 11;
+const MIN_BLOOM_WORDS: usize = 1 << 12;
 /// A range of more words than this is taken to hold some keys, and not all.
-const MAX_SEARCHED_WORDS: usize = 1 << 10;
+const MAX_SEARCHED_WORDS: usize = 1 << 12;
 
 /// It holds all of its keys, and may hold a few others.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ pub struct KeySet {
     max: i64,
     /// The words are a Bloom filter. Otherwise they have a bit for each number from `min`, and one more that is 0.
     is_hashed: bool,
-    words: Vec<u64>,
+    words: Vec<u32>,
 }
 
 impl KeySet {
@@ -34,21 +35,18 @@ impl KeySet {
         let (min, max) = vectorized!(set, keys.iter().fold((i64::MAX, i64::MIN), |(a, b), &v| (a.min(v), b.max(v))));
         let span = if keys.is_empty() { 0 } else { max.abs_diff(min) };
         let is_hashed = span >= (MAX_BITS_PER_KEY * keys.len() as u64).clamp(SMALL_BITS, MAX_BITS);
-        let mut words;
-        if is_hashed {
-            let count = (keys.len() * BLOOM_BITS_PER_KEY / 64).clamp(MIN_BLOOM_WORDS, MAX_BITS as usize / 64);
-            words = vec![0; count.next_power_of_two()];
-            for &key in keys {
-                let (word, bits) = bloom_place(key as u64, words.len());
-                words[word] |= bits;
-            }
-        } else {
-            words = vec![0; (span as usize + 1) / 64 + 1];
-            for offset in keys.iter().map(|key| key.abs_diff(min) as usize) {
-                words[offset / 64] |= 1 << (offset % 64);
-            }
+        let count = match is_hashed {
+            true => (keys.len() * BLOOM_BITS_PER_KEY / 32)
+                .clamp(MIN_BLOOM_WORDS, MAX_BITS as usize / 32)
+                .next_power_of_two(),
+            false => (span as usize + 1) / 32 + 1,
+        };
+        let mut set = KeySet { min, max, is_hashed, words: vec![0; count] };
+        for &key in keys {
+            let (word, bits) = set.place(key);
+            set.words[word as usize] |= bits;
         }
-        KeySet { min, max, is_hashed, words }
+        set
     }
 
     /// Memory held.
@@ -57,8 +55,10 @@ impl KeySet {
     }
 
     pub fn contains(&self, key: i64) -> bool {
-        (self.min..=self.max).contains(&key)
-            && if self.is_hashed { self.bloom_test()(key as u64) } else { self.bitmap_test()(key as u64) }
+        (self.min..=self.max).contains(&key) && {
+            let (word, bits) = self.place(key);
+            self.words[word as usize] & bits == bits
+        }
     }
 
     /// Whether it may hold some number from `min` to `max`.
@@ -78,45 +78,40 @@ impl KeySet {
         if is_within && !column.has_nulls() && self.count_between(min, max).is_some_and(|n| n > max.abs_diff(min)) {
             return None;
         }
-        let (base, bloom, bitmap) = (min as u64, self.bloom_test(), self.bitmap_test());
-        let mut kept = with_lane!(column.vector().width, T => {
-            let lanes = column.vector().lanes::<T>();
-            match (self.is_hashed, step) {
-                (true, _) => keep(set, lanes, rows, |lane| bloom(base.wrapping_add(step * lane))),
-                (false, 1) => keep(set, lanes, rows, |lane| bitmap(base.wrapping_add(lane))),
-                (false, _) => keep(set, lanes, rows, |lane| bitmap(base.wrapping_add(step * lane))),
+        let (words, base, first) = (&self.words[..], min as u64, self.min as u64);
+        let (count, beyond) = (words.len(), self.max.abs_diff(self.min).wrapping_add(1));
+        let is_narrow = step == 1 && max.max(self.max).abs_diff(min.min(self.min)) < u32::MAX.into();
+        let kept = with_lane!(column.vector().width, T => {
+            let (input, key) = ((column.vector().lanes::<T>(), rows), move |lane: T| base.wrapping_add(step * lane.wide()));
+            if self.is_hashed {
+                keep(set, words, input, move |lane| bloom_place(key(lane), count))
+            } else if is_narrow {
+                let (shift, beyond) = (base.wrapping_sub(first) as u32, beyond as u32);
+                keep(set, words, input, move |lane| bitmap_place((lane.wide() as u32).wrapping_add(shift).min(beyond)))
+            } else {
+                keep(set, words, input, move |lane| bitmap_place(key(lane).wrapping_sub(first).min(beyond) as u32))
             }
         });
-        if let Some(valid) = column.validity() {
-            kept = keep(set, valid.lanes::<u8>(), &Rows::Picked(&kept), |flag| flag == 1);
-        }
-        Some(kept)
+        let Some(present) = column.present(&Rows::Picked(&kept)) else { return Some(kept) };
+        Some(Rows::Picked(&kept).those(|at| present[at]))
     }
 
+    /// The word and the bits of a key within the set's range.
     #[inline(always)]
-    fn bloom_test(&self) -> impl Fn(u64) -> bool + Copy {
-        let words = &self.words[..];
-        move |key| {
-            let (word, bits) = bloom_place(key, words.len());
-            words[word] & bits == bits
-        }
-    }
-
-    #[inline(always)]
-    fn bitmap_test(&self) -> impl Fn(u64) -> bool + Copy {
-        let (words, min, beyond) = (&self.words[..], self.min as u64, self.max.abs_diff(self.min).wrapping_add(1));
-        move |key| {
-            let offset = key.wrapping_sub(min).min(beyond) as usize;
-            words[offset / 64] >> (offset % 64) & 1 == 1
+    fn place(&self, key: i64) -> (u32, u32) {
+        if self.is_hashed {
+            bloom_place(key as u64, self.words.len())
+        } else {
+            bitmap_place(key.abs_diff(self.min) as u32)
         }
     }
 
     /// How many keys lie in a part of the set's range, if that is quickly told.
     fn count_between(&self, min: i64, max: i64) -> Option<u64> {
         let (first, last) = (min.abs_diff(self.min) as usize, max.abs_diff(self.min) as usize);
-        (!self.is_hashed && (last - first) / 64 < MAX_SEARCHED_WORDS).then(|| {
-            let words = &self.words[first / 64..=last / 64];
-            let (before, after) = (words[0] & ((1 << (first % 64)) - 1), words[words.len() - 1] >> (last % 64) >> 1);
+        (!self.is_hashed && (last - first) / 32 < MAX_SEARCHED_WORDS).then(|| {
+            let words = &self.words[first / 32..=last / 32];
+            let (before, after) = (words[0] & ((1 << (first % 32)) - 1), words[words.len() - 1] >> (last % 32) >> 1);
             u64::from(
                 words.iter().map(|word| word.count_ones()).sum::<u32>() - before.count_ones() - after.count_ones(),
             )
@@ -126,39 +121,53 @@ impl KeySet {
 
 /// A word among a power of two, and two bits of it.
 #[inline(always)]
-fn bloom_place(key: u64, words: usize) -> (usize, u64) {
+fn bloom_place(key: u64, words: usize) -> (u32, u32) {
     let hash = key.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    ((hash >> (64 - words.trailing_zeros())) as usize, 1 << (hash >> 30 & 63) | 1 << (hash >> 36 & 63))
+    let low = (hash >> 31) as u32;
+    ((hash >> (64 - words.trailing_zeros())) as u32, 1 << (low & 31) | 1 << (low >> 5 & 31))
 }
 
-/// No branch depends on a test, so the loads of many rows overlap.
 #[inline(always)]
-fn keep<T: Lane>(set: InstructionSet, lanes: &[T], rows: &Rows, test: impl Fn(u64) -> bool) -> Vec<u32> {
-    let (mut kept, mut block) = (Vec::with_capacity(rows.count()), [0; BLOCK]);
-    vectorized!(
-        set,
-        match rows {
-            Rows::Run(run) => {
-                for (lanes, first) in lanes[run.clone()].chunks(BLOCK).zip((run.start as u32..).step_by(BLOCK)) {
-                    let mut count = 0;
-                    for (at, lane) in lanes.iter().enumerate() {
-                        block[count % BLOCK] = first + at as u32;
-                        count += usize::from(test(lane.wide()));
-                    }
-                    kept.extend_from_slice(&block[..count]);
-                }
+fn bitmap_place(offset: u32) -> (u32, u32) {
+    (offset / 32, 1 << (offset % 32))
+}
+
+/// The rows for which the word at `place` has its bits. Each step is a short loop over a block, so that the loads of many
+/// rows overlap and the rest is vectorised.
+#[inline(always)]
+fn keep<T: Lane>(
+    set: InstructionSet,
+    words: &[u32],
+    (lanes, rows): (&[T], &Rows),
+    place: impl Fn(T) -> (u32, u32) + Copy,
+) -> Vec<u32> {
+    let mut kept = Vec::with_capacity(rows.count());
+    let (mut gathered, mut at, mut bits, mut found) = ([T::of(0); BLOCK], [0; BLOCK], [0; BLOCK], [0; BLOCK]);
+    let (mut flags, mut picked) = ([0; BLOCK], [0; BLOCK + POSITIONS_SLACK]);
+    for part in rows.parts(BLOCK) {
+        let len = part.count();
+        let values = match &part {
+            Rows::Run(run) => &lanes[run.clone()],
+            Rows::Picked(rows) => {
+                moves::gather(lanes, rows, &mut gathered[..len]);
+                &gathered[..len]
             }
-            Rows::Picked(picked) => {
-                for picked in picked.chunks(BLOCK) {
-                    let mut count = 0;
-                    for &row in picked {
-                        block[count % BLOCK] = row;
-                        count += usize::from(test(lanes[row as usize].wide()));
-                    }
-                    kept.extend_from_slice(&block[..count]);
-                }
-            }
+        };
+        vectorized!(set, find_places(values, &mut at, &mut bits, place));
+        moves::gather(words, &at[..len], &mut found[..len]);
+        vectorized!(set, map2(&found[..len], &bits, &mut flags, |word, bits| u8::from(word & bits == bits)));
+        let count = moves::positions(set, &flags[..len], 0, &mut picked);
+        match part {
+            Rows::Run(run) => kept.extend(picked[..count].iter().map(|at| run.start as u32 + at)),
+            Rows::Picked(rows) => kept.extend(picked[..count].iter().map(|&at| rows[at as usize])),
         }
-    );
+    }
     kept
+}
+
+#[inline(always)]
+fn find_places<T: Copy>(values: &[T], words: &mut [u32], bits: &mut [u32], place: impl Fn(T) -> (u32, u32)) {
+    for ((word, bits), &value) in words.iter_mut().zip(bits).zip(values) {
+        (*word, *bits) = place(value);
+    }
 }

@@ -10,6 +10,7 @@
 
 mod join;
 mod prepare;
+mod sifted;
 
 pub use mayfly_kernels::KeySet;
 pub use mayfly_storage::Keys;

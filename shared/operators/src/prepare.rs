@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
+use datafusion::common::JoinType;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_plan::Partitioning;
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
@@ -20,6 +21,7 @@ use mayfly_kernels::KeySet;
 use mayfly_storage::{FusedRowsExec, FusedScanExec, FusedScans, Hints, Sieve, Top};
 
 use crate::join::JoinExec;
+use crate::sifted::sifted;
 use crate::{Expression, Plan};
 
 /// Operators that pass on all of their inputs' rows as they are, unless they have a limit.
@@ -40,7 +42,7 @@ const MAX_TOP_ROWS: usize = 16_384;
 
 /// The plan as it is to run. It can no longer be cut or encoded. With the fused scan turned off it stays as it is.
 ///
-/// `given` has sets for some of its output columns. It may then leave out rows whose values are NULL or not in them.
+/// `given` has sets for some of its output columns. It then leaves out the rows whose values are NULL or not in them.
 pub fn prepare(plan: Plan, given: Vec<(usize, Arc<KeySet>)>, context: &TaskContext) -> Result<Plan> {
     if context.session_config().get_extension::<FusedScans>().is_none() {
         return Ok(plan);
@@ -50,7 +52,8 @@ pub fn prepare(plan: Plan, given: Vec<(usize, Arc<KeySet>)>, context: &TaskConte
         sieve.fill(Some(keys));
         (column, sieve)
     };
-    visit(plan, Hints { sieves: given.into_iter().map(filled).collect(), top: None })
+    let sieves: Vec<_> = given.into_iter().map(filled).collect();
+    sifted(visit(plan, Hints { sieves: sieves.clone(), top: None })?, &sieves)
 }
 
 /// Whether a set given for this output column would reach a scan.
@@ -62,6 +65,20 @@ pub fn reaches_scan(plan: &Plan, column: usize) -> bool {
 
 fn visit(plan: Plan, hints: Hints) -> Result<Plan> {
     let hints = if plan.fetch().is_some() { Hints::default() } else { hints };
+    let sieves = if makes_up_values(&plan) { hints.sieves.clone() } else { Vec::new() };
+    let plan = replace(plan, hints)?;
+    sifted(plan, &sieves.into_iter().filter(|(_, sieve)| sieve.is_wanted()).collect::<Vec<_>>())
+}
+
+/// Whether an operator gives other rows, and not only fewer, when some of its input is left out.
+fn makes_up_values(plan: &Plan) -> bool {
+    let is_last = |node: &AggregateExec| *node.mode() != AggregateMode::Partial && !node.aggr_expr().is_empty();
+    let only_drops = |kind: &JoinType| matches!(kind, JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi);
+    plan.downcast_ref().is_some_and(is_last)
+        || plan.downcast_ref::<HashJoinExec>().is_some_and(|join| !only_drops(join.join_type()))
+}
+
+fn replace(plan: Plan, hints: Hints) -> Result<Plan> {
     if let Some(fused) = plan.downcast_ref::<FusedScanExec>() {
         return Ok(Arc::new(fused.with_hints(&hints)));
     }

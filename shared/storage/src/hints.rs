@@ -4,11 +4,15 @@
 
 use std::collections::BinaryHeap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
+use arrow::array::{Array, BooleanArray};
+use arrow::buffer::BooleanBuffer;
 use mayfly_catalog::{Bounds, Zone};
 use mayfly_kernels::{Column, KeySet, Rows};
 use parking_lot::Mutex;
+
+use crate::keys::key_numbers;
 
 /// A sieve that passes more thousandths than this costs more than it saves, and rests for some row groups.
 const MAX_USEFUL_SHARE: u32 = 800;
@@ -23,7 +27,10 @@ pub struct Hints {
 
 /// The place for a join's keys. It must be filled before the scan starts, or it passes every row.
 #[derive(Clone, Debug, Default)]
-pub struct Sieve(Arc<Mutex<Option<Arc<KeySet>>>>);
+pub struct Sieve {
+    keys: Arc<Mutex<Option<Arc<KeySet>>>>,
+    is_wanted: Arc<AtomicBool>,
+}
 
 /// Of each partition only the first `rows` by this column are of use, and any that tie with the last of them.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +51,12 @@ impl Hints {
         }
     }
 
+    /// For the scan that they have reached.
+    pub(crate) fn taken(self) -> Hints {
+        self.sieves.iter().for_each(|(_, sieve)| sieve.is_wanted.store(true, Relaxed));
+        self
+    }
+
     /// For an operator that drops rows or moves them between partitions.
     pub fn without_top(self) -> Hints {
         Hints { top: None, ..self }
@@ -52,14 +65,32 @@ impl Hints {
 
 impl Sieve {
     pub fn fill(&self, keys: Option<Arc<KeySet>>) {
-        *self.0.lock() = keys;
+        *self.keys.lock() = keys;
     }
 
-    /// Whether some scan holds it too.
+    /// Whether some scan has taken it.
     pub fn is_wanted(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+        self.is_wanted.load(Relaxed)
+    }
+
+    /// No scan leaves out a value for which this is true.
+    pub fn holds(&self, values: &dyn Array) -> BooleanArray {
+        let keys = self.keys.lock().clone();
+        let Some((keys, numbers)) = keys.and_then(|keys| Some((keys, key_numbers(values)?))) else {
+            return BooleanBuffer::new_set(values.len()).into();
+        };
+        let flags = BooleanBuffer::collect_bool(values.len(), |row| keys.contains(numbers[row]));
+        BooleanArray::new(flags, values.nulls().cloned())
     }
 }
+
+impl PartialEq for Sieve {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.keys, &other.keys)
+    }
+}
+
+impl Eq for Sieve {}
 
 /// The hints as one partition of a scan finds them, and what it has learnt since.
 #[derive(Default)]
@@ -85,7 +116,7 @@ pub(crate) struct Best {
 impl Gate {
     pub fn new(hints: &Hints) -> Self {
         let sifting = |(column, sieve): &(usize, Sieve)| {
-            Some(Sifting { column: *column, keys: sieve.0.lock().clone()?, share: 0.into(), rest: 0.into() })
+            Some(Sifting { column: *column, keys: sieve.keys.lock().clone()?, share: 0.into(), rest: 0.into() })
         };
         let best = hints.top.map(|top| Best { top, ranks: Mutex::default() });
         Self { sieves: hints.sieves.iter().filter_map(sifting).collect(), best }

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::layout::{Addressing, Layout, Limits, Needs};
 use crate::lanes::BLOCK;
+use crate::simd::prefetch;
 
 pub struct Slots {
     pub layout: Layout,
@@ -62,15 +63,17 @@ impl Slots {
         if capacity_for(self.groups + offsets.len()) * size > self.words.len() {
             self.grow::<K>();
         }
-        // The first pass has no branch on what it loads, so its cache misses overlap.
         let capacity = self.words.len() / size;
-        let (mut missed, mut misses) = ([0u16; BLOCK], 0);
         for (row, offset) in offsets.iter_mut().enumerate() {
-            let key = keys.map(|words| words[row]);
-            let start = self.home(key, capacity) * size;
+            let start = self.home(keys.map(|words| words[row]), capacity) * size;
+            prefetch(&self.words[start]);
             *offset = (start + K) as u32;
+        }
+        // No branch depends on what this pass loads.
+        let (mut missed, mut misses) = ([0u16; BLOCK], 0);
+        for (row, &offset) in offsets.iter().enumerate() {
             missed[misses] = row as u16;
-            misses += usize::from(self.words[start..start + K] != key);
+            misses += usize::from(self.words[offset as usize - K..offset as usize] != keys.map(|words| words[row]));
         }
         for row in missed[..misses].iter().map(|&row| usize::from(row)) {
             let start = self.claim(keys.map(|words| words[row]), offsets[row] as usize - K, size);

@@ -84,7 +84,7 @@ fn map<A: Copy, T>(a: &[A], out: &mut [T], f: impl Fn(A) -> T) {
 }
 
 #[inline(always)]
-fn map2<A: Copy, B: Copy, T>(a: &[A], b: &[B], out: &mut [T], f: impl Fn(A, B) -> T) {
+pub fn map2<A: Copy, B: Copy, T>(a: &[A], b: &[B], out: &mut [T], f: impl Fn(A, B) -> T) {
     for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
         *out = f(a, b);
     }

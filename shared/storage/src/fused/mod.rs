@@ -91,7 +91,7 @@ impl FusedScanExec {
 
     /// The same, leaving out the groups that the sieves of its keys do not hold.
     pub fn with_hints(&self, hints: &Hints) -> Self {
-        Self { hints: hints.through(|output| *self.keys.get(output)?).without_top(), ..self.clone() }
+        Self { hints: hints.through(|output| *self.keys.get(output)?).without_top().taken(), ..self.clone() }
     }
 
     fn new(input: &Plan) -> Option<Self> {

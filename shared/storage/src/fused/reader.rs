@@ -12,7 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
-use futures::stream::BoxStream;
+use futures::future::try_join_all;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use mayfly_catalog::{Error, Result};
@@ -26,7 +27,7 @@ use crate::decode::{Decoded, Decoder};
 use crate::hints::{Gate, Hints, Sifting};
 use crate::keys::key_numbers;
 use crate::row_group::{Origin, RowGroup};
-use crate::scan::{reads_ahead, store_of};
+use crate::scan::store_of;
 use crate::{ScanExec, position};
 
 /// What a partition may add to the cache of chunks never used before. Fresh memory can cost more than decoding local
@@ -36,8 +37,10 @@ const LOCAL_FIRST_USE_BYTES: usize = 32 << 20;
 /// If this many row groups are declined before one is taken, the others are not tried.
 const MAX_FIRST_DECLINES: usize = 8;
 
-/// About the stored size of the row groups that a partition has in hand, if they are more than two.
-const AHEAD_BYTES: u64 = 32 << 20;
+/// A bucket's row groups are fetched in bursts, since reads that start together are merged. A partition has two bursts
+/// in hand, each of about this stored size and at most so many row groups.
+const BURST_BYTES: u64 = 16 << 20;
+const MAX_BURST: u64 = 16;
 
 pub struct Reader {
     pub shared: Arc<FusedScans>,
@@ -105,14 +108,18 @@ impl Reader {
             any_taken: false.into(),
             declines: 0.into(),
         });
-        let ahead = ((AHEAD_BYTES / scan.row_group_bytes().max(1)) as usize).min(reads_ahead(&store)).max(2);
+        let burst =
+            if store.is_local() { 1 } else { (BURST_BYTES / scan.row_group_bytes().max(1)).clamp(1, MAX_BURST) };
         let own = reader.clone();
-        let reads = scan.row_groups(partition, gate, context)?.map_ok(move |group| {
+        let start = move |group: RowGroup| {
             let reader = own.clone();
             let task = SpawnedTask::spawn(async move { reader.read(&group).await.map(|sifted| (group, sifted)) });
             async { task.await.map_err(Error::internal)? }
-        });
-        Ok((reader, reads.try_buffered(ahead).fuse().boxed()))
+        };
+        let bursts = scan.row_groups(partition, gate, context)?.try_ready_chunks(burst as usize).map_err(|it| it.1);
+        let bursts = bursts.map_ok(move |groups| try_join_all(groups.into_iter().map(&start)));
+        let reads = bursts.try_buffered(2).map_ok(|reads| stream::iter(reads).map(Ok)).try_flatten();
+        Ok((reader, reads.fuse().boxed()))
     }
 
     /// Notes whether a row group was taken in the end, or left to DataFusion's operators.

@@ -51,7 +51,7 @@ impl FusedRowsExec {
         (is_covered && !scan.reads_super() && !scan.stops_early()).then_some(())?;
         let columns: Vec<usize> = outputs.iter().map(|(output, _)| scanned_column(output)).collect::<Option<_>>()?;
         let conditions = Arc::new(Conditions::of(&filters, &scan, &schema)?);
-        let hints = hints.through(|output| Some(columns[output]));
+        let hints = hints.through(|output| Some(columns[output])).taken();
         Some(Self { input: input.clone(), scan, conditions, columns, hints })
     }
 
