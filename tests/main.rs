@@ -24,6 +24,7 @@ mod credentials;
 mod damage;
 mod delta;
 mod dialect;
+mod distribution;
 mod external;
 mod fanout;
 mod flows;

@@ -186,7 +186,7 @@ fn arrangement(files: &[Arc<DataFile>]) -> Arrangement {
     };
     table.definition.columns = vec![Column::new(1, "k", SqlType::Integer)];
     table.definition.sort_key = SortKey::Compound(vec![1]);
-    Arrangement::of(&table, files).unwrap()
+    Arrangement::of(&table, files, Default::default()).unwrap()
 }
 
 /// The names in each group.

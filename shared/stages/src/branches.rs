@@ -37,7 +37,7 @@ const INDIFFERENT: &[&str] = &[
 
 /// Operators that need equal keys in one partition, and nothing of the others.
 const KEYED: &[&str] =
-    &["AggregateExec", "BoundedWindowAggExec", "InterleaveExec", "SortMergeJoinExec", "WindowAggExec"];
+    &["AggregateExec", "BoundedWindowAggExec", "Colocated", "InterleaveExec", "SortMergeJoinExec", "WindowAggExec"];
 
 pub(crate) struct Branch {
     /// Its partitions among the plan's.
@@ -109,7 +109,7 @@ pub(crate) fn is_indifferent(node: &Plan, nodes: &dyn Nodes) -> bool {
     INDIFFERENT.contains(&node.name())
         || node.downcast_ref::<AggregateExec>().is_some_and(|aggregate| *aggregate.mode() == AggregateMode::Partial)
         || shares_build_side(node)
-        || nodes.owns(node)
+        || nodes.owns(node) && !KEYED.contains(&node.name())
 }
 
 /// Whether the operator may give other rows when it is run again.

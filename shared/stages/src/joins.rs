@@ -50,7 +50,7 @@ impl PhysicalOptimizerRule for RepartitionUnsharedJoins {
 
 /// Whether the output depends on one row at a time of the input at `side`. Otherwise it has rows of the other side that
 /// found no match, or found any, which no task can know from a part of this side.
-pub(crate) fn goes_by_rows_of(kind: JoinType, side: usize) -> bool {
+pub fn goes_by_rows_of(kind: JoinType, side: usize) -> bool {
     match kind {
         JoinType::Inner => true,
         JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => side == 0,

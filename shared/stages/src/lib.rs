@@ -43,7 +43,7 @@ mod trace;
 pub use codec::Nodes;
 pub use cut::{Cut, cut};
 pub use job::{Job, Site, Wave};
-pub use joins::RepartitionUnsharedJoins;
+pub use joins::{RepartitionUnsharedJoins, goes_by_rows_of};
 pub use mayfly_dialect::MAX_TASKS_PER_STAGE;
 pub use model::{Reading, reading};
 pub use pieces::Volume;

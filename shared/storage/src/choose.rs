@@ -12,6 +12,7 @@ use mayfly_catalog::{Column, DataFile, Error, Result, SketchKind, Store};
 use mayfly_dialect::IntoSql;
 
 use crate::StoredTable;
+use crate::distribution::hash_of_key;
 use crate::initial::Zones;
 use crate::prune::Condition;
 use crate::scan::Piece;
@@ -31,6 +32,7 @@ pub(crate) struct Search<'a> {
     pub columns: &'a [Column],
     pub zones: &'a Zones,
     pub condition: &'a Condition,
+    pub distribution_key: Option<&'a Column>,
     pub is_filtered: bool,
     pub limit: Option<usize>,
 }
@@ -71,7 +73,8 @@ impl Search<'_> {
     pub async fn choose(&self, files: &[Arc<DataFile>], config: &SessionConfig) -> Result<Choice> {
         let Self { condition, zones, .. } = *self;
         let may_match = |(file, _): &(&Arc<DataFile>, u32)| condition.may_match(&|id| zones.of_file(file, id));
-        let candidates: Vec<_> = files.iter().zip(0..).filter(may_match).collect();
+        let candidates: Vec<_> =
+            files.iter().zip(0..).filter(may_match).filter(|(file, _)| self.is_in_bucket(file)).collect();
         let mut sought: BTreeMap<u32, Vec<u64>> = BTreeMap::new();
         condition.for_each_sought(&mut |id, value| sought.entry(id).or_default().push(hash_of(value)));
         if sought.is_empty() {
@@ -107,6 +110,14 @@ impl Search<'_> {
         };
         let enough = self.enough(ranked.iter().map(|((file, _), rows)| is_telling(file).then_some(*rows)));
         Ok(Choice { files: ranked.into_iter().map(|(each, _)| Piece::whole(each)).collect(), enough })
+    }
+
+    /// Whether the file's bucket could hold a row that matches.
+    fn is_in_bucket(&self, file: &DataFile) -> bool {
+        let Some(key) = self.distribution_key.filter(|_| file.bucket.is_some()) else { return true };
+        let hashes = file.bucket_of(key).hashes();
+        self.condition
+            .holds(&|id, test| id != key.id || test.sought().is_none_or(|it| hashes.contains(&hash_of_key(it, key))))
     }
 
     /// How many files it takes to reach the limit. `matches` has `None` for a file that may have none.

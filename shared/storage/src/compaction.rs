@@ -6,15 +6,17 @@
 //! ```
 //!
 //! Files are rewritten in groups. Each group becomes one sorted run, which spans no sorted file that stays.
+//! Each DISTKEY bucket is arranged by itself, and one that has outgrown its prefix is rewritten whole, into its parts.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use mayfly_catalog::{DataFile, Result, Table};
+use mayfly_catalog::{Bucket, DataFile, Result, Table};
 use mayfly_dialect::VacuumMode;
 
+use crate::distribution::Bucketing;
 use crate::encoding::{FILE_BYTES, FILE_ROW_GROUPS, ROW_GROUP_ROWS};
 use crate::initial::Zones;
 use crate::key_range::KeyRange;
@@ -22,19 +24,26 @@ use crate::key_range::KeyRange;
 /// Redshift's share of rows that must be sorted, and not deleted.
 const DEFAULT_PERCENT: u8 = 95;
 /// A file is small below a quarter of both full sizes.
-const SMALL_ROWS: u64 = (FILE_ROW_GROUPS * ROW_GROUP_ROWS / 4) as u64;
-const SMALL_BYTES: u64 = FILE_BYTES as u64 / 4;
+pub(crate) const SMALL_ROWS: u64 = (FILE_ROW_GROUPS * ROW_GROUP_ROWS / 4) as u64;
+pub(crate) const SMALL_BYTES: u64 = FILE_BYTES as u64 / 4;
 /// This many small files that could be merged make a table due.
 const MANY_SMALL_FILES: usize = 10;
 
 /// How a table's files lie along its sort key.
 pub struct Arrangement {
-    /// In the key's order. Without a key, each file is a cluster.
-    clusters: Vec<Vec<Placed>>,
+    lanes: Vec<Lane>,
     has_key: bool,
 }
 
 pub type Group = Vec<Arc<DataFile>>;
+
+/// The files of one bucket, or all of a table that has no DISTKEY.
+struct Lane {
+    /// In the key's order. Without a key, each file is a cluster.
+    clusters: Vec<Vec<Placed>>,
+    /// If it can be split: how many more rows a join reads, with a task for each of the buckets that suit the table.
+    reread_rows: u64,
+}
 
 struct Placed {
     file: Arc<DataFile>,
@@ -51,7 +60,7 @@ struct Unit<'a> {
 }
 
 impl Arrangement {
-    pub fn of(table: &Table, files: &[Arc<DataFile>]) -> Result<Self> {
+    pub fn of(table: &Table, files: &[Arc<DataFile>], bucketing: Bucketing) -> Result<Self> {
         let (key, zones) = (table.definition.sort_key.columns(), Zones::new(&table.definition.columns)?);
         let place = |file: &Arc<DataFile>| Placed {
             file: file.clone(),
@@ -59,20 +68,24 @@ impl Arrangement {
             is_sorted: file.sorted_by.starts_with(key),
             is_stray: false,
         };
-        let mut clusters: Vec<Vec<Placed>> = Vec::new();
-        let mut reach: Option<KeyRange> = None;
-        for placed in files.iter().map(place).sorted_by(|a, b| a.range.by_start(&b.range)) {
-            let joins = reach.as_ref().is_some_and(|reach| !reach.precedes(&placed.range));
-            if reach.as_ref().is_none_or(|reach| reach.by_end(&placed.range) == Ordering::Less) {
-                reach = Some(placed.range.clone());
-            }
-            match clusters.last_mut() {
-                Some(cluster) if joins => cluster.push(placed),
-                _ => clusters.push(vec![placed]),
-            }
-        }
-        clusters.iter_mut().for_each(|cluster| mark_strays(cluster));
-        Ok(Self { clusters, has_key: !key.is_empty() })
+        let table_rows = files.iter().map(|file| file.live_rows()).sum();
+        let bits = bucketing.bits_for(table_rows);
+        // A table that has shrunk a little keeps its buckets.
+        let bucket_of = |file: &DataFile| Some(file.bucket_of(table.definition.distribution_key()?).at_most(bits + 1));
+        let lane = |(bucket, files): (Option<Bucket>, Vec<Placed>)| {
+            let rows = live_rows(files.iter());
+            let splits = bucket.filter(|bucket| bucketing.bits_within(*bucket, rows, table_rows) > bucket.bits);
+            let reread_rows = splits.map_or(0, |bucket| (rows << (bits - bucket.bits)) - rows);
+            Lane { clusters: clusters(files), reread_rows }
+        };
+        let lanes = files.iter().map(place).into_group_map_by(|placed| bucket_of(&placed.file));
+        let lanes = lanes.into_iter().sorted_by_key(|(bucket, _)| *bucket).map(lane).collect();
+        Ok(Self { lanes, has_key: !key.is_empty() })
+    }
+
+    /// Whether some rows should be in more buckets, and are enough to fill them.
+    pub fn can_split(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.reread_rows > 0)
     }
 
     /// Whether `mode` sorts, and fewer of the rows are in the sorted region than `percent` asks.
@@ -82,7 +95,8 @@ impl Arrangement {
             && exceeds(live_rows(strays), live_rows(self.files()), percent)
     }
 
-    /// Whether over 5% of the rows are unsorted or deleted, or many small files could be merged.
+    /// Whether over 5% of the rows are unsorted or deleted, many small files could be merged, or a join on the DISTKEY
+    /// would read over twice the rows.
     pub fn is_due(&self) -> bool {
         let small = || {
             self.groups(VacuumMode::Full, None, false, u64::MAX).iter().flatten().filter(|file| is_small(file)).count()
@@ -90,6 +104,7 @@ impl Arrangement {
         self.must_sort(VacuumMode::Full, None)
             || !self.most_deleted(None, |_| false).is_empty()
             || small() >= MANY_SMALL_FILES
+            || self.lanes.iter().map(|lane| lane.reread_rows).sum::<u64>() > live_rows(self.files())
     }
 
     /// What to rewrite. `sorts` says that strays are to be merged into the sorted region. A group that need
@@ -97,48 +112,43 @@ impl Arrangement {
     pub fn groups(&self, mode: VacuumMode, percent: Option<u8>, sorts: bool, group_bytes: u64) -> Vec<Group> {
         let compacts = matches!(mode, VacuumMode::Full | VacuumMode::DeleteOnly) && percent != Some(0);
         let may_merge = |placed: &Placed| compacts && is_small(&placed.file);
-        let (mut units, mut strays) = (Vec::new(), Vec::new());
-        for cluster in &self.clusters {
-            let has_strays = cluster.iter().any(|placed| placed.is_stray);
-            if has_strays && (sorts || cluster.iter().all(may_merge)) {
-                units.push(Unit { files: cluster.iter().collect(), must: sorts || mode == VacuumMode::Full });
-                continue;
-            }
-            for placed in cluster {
-                let must = placed.is_stray && !placed.is_sorted && mode == VacuumMode::Recluster;
-                if placed.is_stray { &mut strays } else { &mut units }.push(Unit { files: vec![placed], must });
-            }
-        }
+        let splits = mode == VacuumMode::Full && percent != Some(0);
+        let mut lanes = self.lanes.iter().map(|lane| lane.units(mode, sorts, splits, may_merge)).collect_vec();
         if compacts {
-            let taken: HashSet<&str> = units.iter().filter(|unit| unit.must).flat_map(Unit::keys).collect();
+            let musts = lanes.iter().flat_map(|(units, _)| units).filter(|unit| unit.must);
+            let taken: HashSet<&str> = musts.flat_map(Unit::keys).collect();
             let worst = self.most_deleted(percent, |file| taken.contains(file.key.as_str()));
             // A small file costs so little to rewrite that only a threshold which the user gave spares it.
             let is_cheap = |file: &DataFile| percent.is_none() && file.deletes.is_some() && is_small(file);
-            for unit in units.iter_mut().chain(&mut strays) {
+            for unit in lanes.iter_mut().flat_map(|(units, strays)| units.iter_mut().chain(strays)) {
                 unit.must |=
                     unit.files.iter().any(|each| worst.contains(each.file.key.as_str()) || is_cheap(&each.file));
             }
         }
         let takes_part = |unit: &Unit| unit.must || unit.files.iter().all(|placed| may_merge(placed));
-        strays.retain(|unit| takes_part(unit) || mode == VacuumMode::Recluster);
-        if !self.has_key {
-            units.retain(takes_part);
+        let mut groups = Vec::new();
+        for (mut units, mut strays) in lanes {
+            strays.retain(|unit| takes_part(unit) || mode == VacuumMode::Recluster);
+            if !self.has_key {
+                units.retain(takes_part);
+            }
+            let stretches = units.split(|unit| !takes_part(unit)).flat_map(|stretch| {
+                let mut bytes = 0;
+                stretch.chunk_by(move |unit, _| {
+                    bytes += unit.files.iter().map(|placed| placed.file.bytes()).sum::<u64>();
+                    if bytes >= group_bytes {
+                        bytes = 0;
+                    }
+                    bytes > 0
+                })
+            });
+            groups.extend(stretches.chain([&strays[..]]).filter_map(worthwhile));
         }
-        let stretches = units.split(|unit| !takes_part(unit)).flat_map(|stretch| {
-            let mut bytes = 0;
-            stretch.chunk_by(move |unit, _| {
-                bytes += unit.files.iter().map(|placed| placed.file.bytes()).sum::<u64>();
-                if bytes >= group_bytes {
-                    bytes = 0;
-                }
-                bytes > 0
-            })
-        });
-        stretches.chain([&strays[..]]).filter_map(worthwhile).collect()
+        groups
     }
 
     fn files(&self) -> impl Iterator<Item = &Placed> {
-        self.clusters.iter().flatten()
+        self.lanes.iter().flat_map(|lane| &lane.clusters).flatten()
     }
 
     /// The keys of the files that must lose their deleted rows for the table to reach `percent`, worst first.
@@ -156,16 +166,61 @@ impl Arrangement {
     }
 }
 
+impl Lane {
+    /// Those along the sorted region, and the strays that are not to be merged into it.
+    fn units(
+        &self,
+        mode: VacuumMode,
+        sorts: bool,
+        splits: bool,
+        may_merge: impl Fn(&Placed) -> bool + Copy,
+    ) -> (Vec<Unit<'_>>, Vec<Unit<'_>>) {
+        let (mut units, mut strays) = (Vec::new(), Vec::new());
+        if splits && self.reread_rows > 0 {
+            return (vec![Unit { files: self.clusters.iter().flatten().collect(), must: true }], strays);
+        }
+        for cluster in &self.clusters {
+            let has_strays = cluster.iter().any(|placed| placed.is_stray);
+            if has_strays && (sorts || cluster.iter().all(may_merge)) {
+                units.push(Unit { files: cluster.iter().collect(), must: sorts || mode == VacuumMode::Full });
+                continue;
+            }
+            for placed in cluster {
+                let must = placed.is_stray && !placed.is_sorted && mode == VacuumMode::Recluster;
+                if placed.is_stray { &mut strays } else { &mut units }.push(Unit { files: vec![placed], must });
+            }
+        }
+        (units, strays)
+    }
+}
+
 impl<'a> Unit<'a> {
     fn keys(&self) -> impl Iterator<Item = &'a str> {
         self.files.iter().map(|placed| placed.file.key.as_str())
     }
 }
 
+fn clusters(files: Vec<Placed>) -> Vec<Vec<Placed>> {
+    let mut clusters: Vec<Vec<Placed>> = Vec::new();
+    let mut reach: Option<KeyRange> = None;
+    for placed in files.into_iter().sorted_by(|a, b| a.range.by_start(&b.range)) {
+        let joins = reach.as_ref().is_some_and(|reach| !reach.precedes(&placed.range));
+        if reach.as_ref().is_none_or(|reach| reach.by_end(&placed.range) == Ordering::Less) {
+            reach = Some(placed.range.clone());
+        }
+        match clusters.last_mut() {
+            Some(cluster) if joins => cluster.push(placed),
+            _ => clusters.push(vec![placed]),
+        }
+    }
+    clusters.iter_mut().for_each(|cluster| mark_strays(cluster));
+    clusters
+}
+
 /// Neighbours are merged unless that could only give the same run again.
 fn worthwhile(units: &[Unit]) -> Option<Group> {
     let files = || units.iter().flat_map(|unit| &unit.files).map(|placed| &placed.file);
-    let gains = units.iter().any(|unit| unit.must) || !files().map(|file| file.run).all_equal();
+    let gains = units.iter().any(|unit| unit.must) || !files().map(|file| (file.run, file.bucket)).all_equal();
     gains.then(|| files().cloned().collect())
 }
 

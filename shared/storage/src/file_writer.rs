@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use bytes::Bytes;
 use mayfly_catalog::{
-    Bounds, Column, DataFile, Error, FileColumn, Result, Span, SqlState, SqlType, Stamp, Table, Zone,
+    Bounds, Bucket, Column, DataFile, Error, FileColumn, Result, Span, SqlState, SqlType, Stamp, Table, Zone,
 };
 use mayfly_dialect::{arrow_type, variant};
 use parquet::arrow::arrow_writer::{
@@ -17,9 +17,11 @@ use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
 
 use crate::data_file::{Chunk, Index};
+use crate::distribution::hashes_of_keys;
 use crate::encoding::{
     FILE_BYTES, FILE_HASH_BYTES, FILE_ROW_GROUPS, ROW_GROUP_ROWS, is_free_text, text_statistics, writer_properties,
 };
+use crate::gather::Target;
 use crate::sketch::{self, ColumnSketcher, Sketch, Tally, write_pack};
 use crate::zone::zone_of;
 
@@ -30,8 +32,6 @@ pub(crate) struct Encoder {
     schema: SchemaRef,
     /// One for each column. A factory makes all its writers at once, and each sets a megabyte aside.
     factories: Vec<ArrowRowGroupWriterFactory>,
-    /// The same without dictionaries.
-    plain_factories: Vec<ArrowRowGroupWriterFactory>,
 }
 
 pub(crate) struct EncodedRowGroup {
@@ -52,15 +52,13 @@ pub(crate) struct FileWriter {
 impl Encoder {
     pub fn new(table: Arc<Table>, stamp: Stamp) -> Result<Self> {
         let schema = Arc::new(Schema::new(table.definition.columns.iter().map(field).collect::<Vec<_>>()));
-        let factories = |has_dictionary| {
-            let factory = |it: &FieldRef| Ok(parquet_writer(&Arc::new(Schema::new([it.clone()])), has_dictionary)?.1);
-            schema.fields().iter().map(factory).collect::<Result<_>>()
-        };
-        Ok(Self { table, stamp, factories: factories(true)?, plain_factories: factories(false)?, schema })
+        let factories = schema.fields().iter().map(|field| factory(field, true)).collect::<Result<_>>()?;
+        Ok(Self { table, stamp, schema, factories })
     }
 
-    /// The last check before rows are stored: each batch has the table's types, and no NULL where none is allowed.
-    pub fn encode(&self, batches: &[RecordBatch]) -> Result<EncodedRowGroup> {
+    /// The last check before rows are stored: each batch has the table's types, no NULL where none is allowed, and
+    /// only keys that are in `bucket`.
+    pub fn encode(&self, batches: &[RecordBatch], bucket: Option<Bucket>) -> Result<EncodedRowGroup> {
         let (mut columns, rows) = (Vec::new(), batches.iter().map(RecordBatch::num_rows).sum());
         for (at, column) in self.table.definition.columns.iter().enumerate() {
             let mut zone = Zone::default();
@@ -68,6 +66,9 @@ impl Encoder {
             for array in batches.iter().map(|batch| batch.column(at)) {
                 if *array.data_type() != arrow_type(column.sql_type) {
                     return Err(Error::internal(format!("{} values for column {}", array.data_type(), column.name)));
+                }
+                if let Some(bucket) = bucket.filter(|bucket| bucket.column_id == column.id) {
+                    check_bucket(array, bucket)?;
                 }
                 zone.include(&if is_super { zone_of_supers(array) } else { zone_of(array) });
                 if zone.nulls > 0 && column.not_null {
@@ -79,7 +80,8 @@ impl Encoder {
             let tally = Tally::of(&tallied.collect::<Vec<_>>(), &zone)?;
             let is_text = *self.schema.field(at).data_type() == DataType::Utf8View;
             let is_plain = is_text && is_free_text(tally.distinct(), rows);
-            let factory = if is_plain { &self.plain_factories[at] } else { &self.factories[at] };
+            let plain = is_plain.then(|| factory(&self.schema.fields()[at], false)).transpose()?;
+            let factory = plain.as_ref().unwrap_or(&self.factories[at]);
             let mut writers = factory.create_column_writers(0).map_err(Error::internal)?;
             for array in batches.iter().map(|batch| batch.column(at)) {
                 let stored = if is_super { variant::encode(array)? } else { array.clone() };
@@ -137,15 +139,17 @@ impl FileWriter {
         self.index.push(chunks.collect());
         self.row_groups.push(group.rows);
         if self.row_groups == [ROW_GROUP_ROWS as u32] {
-            // Growing step by step would touch twice the memory. The spare row group is for the index and the footer.
+            // Growing step by step would touch twice the memory. This is room for a full file of row groups like the
+            // first, and for one more: later ones may be larger, the last may pass the limit, and the tail follows.
             let bytes = self.parquet.bytes_written();
             self.parquet.inner_mut().reserve((bytes * FILE_ROW_GROUPS).min(FILE_BYTES + bytes));
         }
         Ok(())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.row_groups.is_empty()
+    /// What it holds in memory.
+    pub fn bytes(&self) -> usize {
+        self.parquet.bytes_written() + self.sketchers.iter().map(ColumnSketcher::bytes).sum::<usize>()
     }
 
     pub fn is_full(&self) -> bool {
@@ -155,7 +159,7 @@ impl FileWriter {
     }
 
     /// The file's manifest entry, and the objects to store by their keys: the file, and its sketches if it has any.
-    pub fn finish(mut self, run: u64) -> Result<(DataFile, Vec<(String, Bytes)>)> {
+    pub fn finish(mut self, Target { run, bucket }: Target) -> Result<(DataFile, Vec<(String, Bytes)>)> {
         let tail_offset = self.parquet.bytes_written();
         let index = mayfly_catalog::encode(&self.index)?;
         self.parquet.write_all(&index).map_err(Error::internal)?;
@@ -181,7 +185,7 @@ impl FileWriter {
             deletes: None,
             sketches: None,
             mirrors: None,
-            bucket: None,
+            bucket,
         };
         let mut objects = vec![(entry.key.clone(), content.into())];
         let mut sketches = Vec::new();
@@ -199,6 +203,18 @@ impl FileWriter {
         }
         Ok((entry, objects))
     }
+}
+
+fn check_bucket(keys: &ArrayRef, bucket: Bucket) -> Result<()> {
+    let range = bucket.hashes();
+    match hashes_of_keys(keys, bucket.case_insensitive)?.iter().all(|hash| range.contains(hash)) {
+        true => Ok(()),
+        false => Err(Error::internal("a row is on its way to another bucket's file")),
+    }
+}
+
+fn factory(field: &FieldRef, has_dictionary: bool) -> Result<ArrowRowGroupWriterFactory> {
+    Ok(parquet_writer(&Arc::new(Schema::new([field.clone()])), has_dictionary)?.1)
 }
 
 fn field(column: &Column) -> Field {

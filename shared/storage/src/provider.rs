@@ -84,7 +84,9 @@ impl TableProvider for StoredTable {
         let condition = Condition::of(filters, all);
         let zones = Zones::new(&columns).df()?;
         let is_filtered = !filters.is_empty();
-        let search = Search { columns: &columns, zones: &zones, condition: &condition, is_filtered, limit };
+        let distribution_key = self.table.definition.distribution_key();
+        let search =
+            Search { distribution_key, columns: &columns, zones: &zones, condition: &condition, is_filtered, limit };
         let Choice { files, enough } = search.choose(&self.files, state.config()).await.df()?;
 
         let mut statistics = estimate(&files.iter().map(|whole| &*whole.file).collect::<Vec<_>>(), &columns, &zones);

@@ -1,6 +1,7 @@
-//! The plan that writes files anew with the same rows: without those that are deleted, and in the sort key's order.
+//! The plan that writes files anew with the same rows: without those that are deleted, in the sort key's order, and in
+//! as many buckets as suit them.
 //!
-//! Fanned out, rows are shuffled by ranges of the key, which a sample sets. So the tasks' files do not overlap.
+//! Fanned out, rows are shuffled by ranges of bucket and key, which a sample sets. So the tasks' files do not overlap.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -11,22 +12,21 @@ use datafusion::common::utils::{compare_rows, get_row_at_idx};
 use datafusion::common::{SplitPoint, Statistics};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column as Input, lit};
-use datafusion::physical_expr::{LexOrdering, PhysicalExpr, RangePartitioning};
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_expr::{LexOrdering, RangePartitioning};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning, execute_stream};
 use futures::TryStreamExt;
 use itertools::Itertools;
-use mayfly_catalog::{Column, DataFile, Stamp, Table};
+use mayfly_catalog::{Bucket, Column, DataFile, Stamp, Table};
 
+use crate::distribution::{Bucketing, RegroupExec, Route};
 use crate::encoding::{FILE_BYTES, ROW_GROUP_ROWS};
+use crate::gather::Target;
 use crate::provider::split;
 use crate::prune::Condition;
 use crate::scan::{Piece, Scan, ScanExec};
 use crate::string_views::unshared;
-use crate::write::{ascending, key_places, sorted};
+use crate::write::{ascending, key_of, key_places, new_run, sorted};
 use crate::{WriteExec, position};
 
 /// The sample reads the key in this many row groups for each range, and keeps this many rows for each.
@@ -40,43 +40,69 @@ pub struct Rewrite {
     pub stamp: Stamp,
     /// Each becomes one sorted run, in files of its own.
     pub groups: Vec<Vec<Arc<DataFile>>>,
+    /// The whole table's, which limit the buckets into which a group is split.
+    pub table_rows: u64,
 }
 
 impl Rewrite {
     /// With `staged`, each of the context's partitions is to be a task.
     pub async fn plan(&self, context: Arc<TaskContext>, staged: bool) -> Result<Plan> {
         let (columns, partitions) = (&self.table.definition.columns, context.session_config().target_partitions());
-        let numbered =
-            self.groups.iter().zip(0..).flat_map(|(files, group)| files.iter().map(move |file| (file, group)));
-        let pieces = numbered.map(Piece::whole).collect_vec();
+        let pieces = self.groups.iter().flatten().zip(0..).map(Piece::whole).collect_vec();
         // No writer is given so few rows that it could make only a tiny file.
         let by_rows = pieces.iter().map(|piece| piece.file.live_rows()).sum::<u64>() as usize / ROW_GROUP_ROWS;
         let by_bytes = pieces.iter().map(|piece| piece.file.bytes()).sum::<u64>() as usize / (FILE_BYTES / 2);
         let writers = if staged { by_rows.max(by_bytes).clamp(1, partitions) } else { 1 };
 
+        let bucketing = context.session_config().get_extension::<Bucketing>().unwrap_or_default();
+        let (routes, targets) = self.routes(*bucketing);
         let mut key = key_places(&self.table);
-        if !key.is_empty() && self.groups.len() > 1 {
-            key.insert(0, columns.len());
+        if key.is_empty() && targets.len() > self.groups.len() {
+            // By position, so that each bucket's rows keep their order.
+            key.push(columns.len());
         }
-        let mut rows = self.read(columns.clone(), split(&pieces, if key.is_empty() { writers } else { partitions }))?;
+        if !key.is_empty() && targets.len() > 1 {
+            key.insert(0, columns.len() + 1);
+        }
+        let mut rows =
+            self.read(columns.clone(), split(&pieces, if key.is_empty() { writers } else { partitions }), &routes);
         if let Some(order) = ascending(&key, &rows.schema()) {
             if writers > 1 {
-                let points = self.split_points(&key, &pieces, writers, context).await?;
+                let points = self.split_points(&key, &pieces, &routes, writers, context).await?;
                 let ranges = Partitioning::Range(RangePartitioning::try_new(order.clone(), points)?);
                 rows = Arc::new(RepartitionExec::try_new(rows, ranges)?);
             }
             rows = sorted(rows, order, writers == 1);
         }
-        Ok(Arc::new(WriteExec::in_groups(self.table.clone(), self.stamp, rows)))
+        Ok(Arc::new(WriteExec::in_groups(self.table.clone(), self.stamp, targets, rows)))
     }
 
-    /// The columns, and then each row's group.
-    fn read(&self, mut columns: Vec<Column>, partitions: Vec<Vec<Piece>>) -> Result<Plan> {
-        let inputs = columns.iter().enumerate().map(|(at, column)| (Input::new(&column.name, at), column.name.clone()));
-        let mut outputs = inputs.map(|(input, name)| (Arc::new(input) as Arc<dyn PhysicalExpr>, name)).collect_vec();
-        let positions = Arc::new(Input::new(&position::column().name, columns.len()));
-        let group = BinaryExpr::new(positions, Operator::Divide, lit(position::of(1, 0)));
-        outputs.push((Arc::new(group), "GROUP".into()));
+    /// How the rows of each of `groups` are divided among the groups that are written, and what those become.
+    fn routes(&self, bucketing: Bucketing) -> (Vec<Route>, Vec<Target>) {
+        let (mut routes, mut targets, mut files_end) = (Vec::new(), Vec::new(), 0);
+        for (files, run) in self.groups.iter().zip(new_run()..) {
+            let key = self.table.definition.distribution_key();
+            let common = files.iter().filter_map(|file| Some(file.bucket_of(key?))).reduce(Bucket::together_with);
+            let rows = files.iter().map(|file| file.live_rows()).sum();
+            let split = common.map(|bucket| (bucket, bucketing.bits_within(bucket, rows, self.table_rows)));
+            let split = split.filter(|(bucket, bits)| *bits > bucket.bits);
+            files_end += files.len() as u32;
+            routes.push(Route { files_end, first_group: targets.len() as i64, split });
+            match split {
+                Some((bucket, bits)) => {
+                    targets.extend(bucket.parts(bits).map(|part| Target { run, bucket: Some(part) }))
+                }
+                None => targets.push(Target { run, bucket: common.filter(|bucket| bucket.bits > 0) }),
+            }
+        }
+        (routes, targets)
+    }
+
+    /// The columns, among which is the DISTKEY; then each row's position, and its group.
+    fn read(&self, mut columns: Vec<Column>, partitions: Vec<Vec<Piece>>, routes: &[Route]) -> Plan {
+        let key = routes.iter().find_map(|route| route.split).and_then(|(bucket, _)| {
+            Some((columns.iter().position(|column| column.id == bucket.column_id)?, bucket.case_insensitive))
+        });
         columns.push(position::column());
         let scan = Scan {
             table: self.table.full_name(),
@@ -90,7 +116,7 @@ impl Rewrite {
             likely_bytes: None,
         };
         let statistics = Statistics::new_unknown(&scan.schema());
-        Ok(Arc::new(ProjectionExec::try_new(outputs, Arc::new(ScanExec::new(scan, statistics)))?))
+        RegroupExec::over(Arc::new(ScanExec::new(scan, statistics)), routes.to_vec(), key)
     }
 
     /// Keys that cut the rows into at most `ranges` parts of about the same size.
@@ -98,6 +124,7 @@ impl Rewrite {
         &self,
         key: &[usize],
         pieces: &[Piece],
+        routes: &[Route],
         ranges: usize,
         context: Arc<TaskContext>,
     ) -> Result<Vec<SplitPoint>> {
@@ -110,10 +137,15 @@ impl Rewrite {
         let rows: usize = chosen.iter().map(|piece| piece.file.row_groups[piece.row_groups.start] as usize).sum();
         let step = (rows / (SAMPLED_ROWS * ranges)).max(1);
 
-        let columns = key.iter().filter_map(|at| self.table.definition.columns.get(*at)).cloned().collect_vec();
-        let places = (columns.len() < key.len()).then_some(columns.len()).into_iter().chain(0..columns.len());
-        let plan = self.read(columns, vec![chosen])?;
-        let Some(order) = ascending(&places.collect_vec(), &plan.schema()) else { return Ok(Vec::new()) };
+        let all = &self.table.definition.columns;
+        let stored = key.iter().copied().chain(key_of(&self.table).map(|(at, _)| at)).filter(|at| *at < all.len());
+        let stored = stored.unique().collect_vec();
+        let place =
+            |at: &usize| stored.iter().position(|own| own == at).unwrap_or_else(|| stored.len() + at - all.len());
+        let plan = self.read(stored.iter().map(|at| all[*at].clone()).collect(), vec![chosen], routes);
+        let Some(order) = ascending(&key.iter().map(place).collect_vec(), &plan.schema()) else {
+            return Ok(Vec::new());
+        };
         let (mut batches, mut sample, mut next) = (execute_stream(plan.clone(), context)?, Vec::new(), 0);
         while let Some(batch) = batches.try_next().await? {
             let taken = UInt32Array::from_iter_values((next..batch.num_rows()).step_by(step).map(|row| row as u32));

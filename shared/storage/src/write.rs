@@ -5,38 +5,56 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BinaryArray, RecordBatch};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use mayfly_catalog::{DataFile, Error, Result, Stamp, Store, Table};
-use mayfly_dialect::{IntoDataFusion, IntoSql, size_of_rows};
+use mayfly_catalog::{DataFile, Error, Result, Stamp, Table};
+use mayfly_dialect::IntoDataFusion;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::encoding::{ROW_GROUP_BYTES, ROW_GROUP_ROWS};
-use crate::file_writer::{Encoder, FileWriter};
+use crate::distribution::{Bucketing, Spreader};
+use crate::file_writer::Encoder;
+use crate::gather::{Filling, Gathered, Gatherer, Groups, Target, row_groups};
 use crate::identity::IdentityExec;
+use crate::open_files::OpenFiles;
 use crate::scan::store_of;
+
+/// For the row groups and files of all the buckets that a load fills at once, or a quarter of the operators' memory.
+const BUCKETS_BYTES: usize = 2 << 30;
 
 /// Each partition writes files of its own.
 #[derive(Debug)]
 pub struct WriteExec {
     table: Arc<Table>,
     stamp: Stamp,
-    /// The run of group 0, if the rows are in groups.
-    first_run: Option<u64>,
+    shape: Shape,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
+}
+
+/// Which rows may share a file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Shape {
+    /// All that are in one bucket. `rows` is an estimate for all partitions together.
+    Load { rows: u64 },
+    /// Those of one group, whose number is their last column and their file's run.
+    Numbered,
+    /// Those of one group, whose place among these is their last column.
+    Groups(Arc<[Target]>),
 }
 
 /// The files that one batch of a `WriteExec`'s output describes.
@@ -48,11 +66,21 @@ impl WriteExec {
     /// Writes `rows`, which has the table's columns, in the order of the sort key. With `one_run` the partitions are
     /// merged, so that the files' ranges do not overlap; otherwise each partition is a sorted run of its own.
     pub fn plan(table: Arc<Table>, stamp: Stamp, rows: Arc<dyn ExecutionPlan>, one_run: bool) -> Self {
+        let statistics =
+            key_of(&table).and_then(|_| StatisticsContext::new().compute(&*rows, &StatisticsArgs::new()).ok());
+        let expected = statistics.and_then(|statistics| statistics.num_rows.get_value().copied()).unwrap_or(0);
         let mut rows = IdentityExec::over(rows, &table.definition.columns);
         if let Some(order) = ascending(&key_places(&table), &rows.schema()) {
             rows = sorted(rows, order, one_run);
         }
-        Self::new(table, stamp, None, rows)
+        Self::new(table, stamp, Shape::Load { rows: expected as u64 }, rows)
+    }
+
+    /// The same load, of outside files of this size.
+    pub fn reading(self, bytes: u64) -> Self {
+        const BYTES_PER_VALUE: u64 = 8;
+        let rows = bytes / BYTES_PER_VALUE / self.table.definition.columns.len() as u64;
+        Self { shape: Shape::Load { rows }, ..self }
     }
 
     /// Writes rows that have one more column, with the number of their group, and in each partition come group by group.
@@ -63,32 +91,37 @@ impl WriteExec {
         if let Some(order) = ascending(&places, &rows.schema()).filter(|_| !key.is_empty()) {
             rows = sorted(rows, order, false);
         }
-        Self::new(table, stamp, Some(0), rows)
+        Self::new(table, stamp, Shape::Numbered, rows)
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        mayfly_catalog::encode(&(&self.table, self.stamp, self.first_run)).map(Vec::from)
+        mayfly_catalog::encode(&(&self.table, self.stamp, &self.shape)).map(Vec::from)
     }
 
     pub fn decode(bytes: &[u8], input: Arc<dyn ExecutionPlan>) -> Result<Self> {
-        let (table, stamp, first_run) = mayfly_catalog::decode(bytes)?;
-        Ok(Self::new(table, stamp, first_run, input))
+        let (table, stamp, shape) = mayfly_catalog::decode(bytes)?;
+        Ok(Self::new(table, stamp, shape, input))
     }
 
-    /// Writes rows that have one more column, with the number of their group. They come in the order of that and of the
-    /// sort key, and the partitions do not overlap. Each group becomes one run.
-    pub(crate) fn in_groups(table: Arc<Table>, stamp: Stamp, rows: Arc<dyn ExecutionPlan>) -> Self {
-        Self::new(table, stamp, Some(new_run()), rows)
+    /// Writes rows whose last column has their group's place among `targets`. They come in the order of that and of the
+    /// sort key, and the partitions do not overlap.
+    pub(crate) fn in_groups(
+        table: Arc<Table>,
+        stamp: Stamp,
+        targets: Vec<Target>,
+        rows: Arc<dyn ExecutionPlan>,
+    ) -> Self {
+        Self::new(table, stamp, Shape::Groups(targets.into()), rows)
     }
 
-    fn new(table: Arc<Table>, stamp: Stamp, first_run: Option<u64>, input: Arc<dyn ExecutionPlan>) -> Self {
+    fn new(table: Arc<Table>, stamp: Stamp, shape: Shape, input: Arc<dyn ExecutionPlan>) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(Arc::new(Schema::new(vec![Field::new("file", DataType::Binary, false)]))),
             Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Self { table, stamp, first_run, input, properties: Arc::new(properties) }
+        Self { table, stamp, shape, input, properties: Arc::new(properties) }
     }
 }
 
@@ -115,7 +148,7 @@ impl ExecutionPlan for WriteExec {
         self: Arc<Self>,
         mut inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(self.table.clone(), self.stamp, self.first_run, inputs.swap_remove(0))))
+        Ok(Arc::new(Self::new(self.table.clone(), self.stamp, self.shape.clone(), inputs.swap_remove(0))))
     }
 
     fn apply_expressions(
@@ -131,10 +164,27 @@ impl ExecutionPlan for WriteExec {
         context: Arc<TaskContext>,
     ) -> datafusion::error::Result<SendableRecordBatchStream> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let encoders = (cores / self.properties.partitioning.partition_count()).clamp(1, 8);
-        let (store, table, schema) = (store_of(&context).df()?, self.table.clone(), self.schema());
-        let (rows, stamp, first_run) = (self.input.execute(partition, context)?, self.stamp, self.first_run);
-        let written = async move { describe(write(rows, table, stamp, first_run, store, encoders).await?, schema) };
+        let writers = self.properties.partitioning.partition_count();
+        let encoders = (cores / writers).clamp(1, 8);
+        let (store, schema) = (store_of(&context).df()?, self.schema());
+        let encoder = Encoder::new(self.table.clone(), self.stamp).df()?;
+        let memory_bytes = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(bytes) => BUCKETS_BYTES.min(bytes / 4),
+            _ => BUCKETS_BYTES,
+        } / writers;
+        let bucketing = context.session_config().get_extension::<Bucketing>().unwrap_or_default();
+        let gatherer: Box<dyn Gatherer> = match (self.shape.clone(), key_of(&self.table)) {
+            (Shape::Load { rows }, Some(key)) => {
+                let expected = (rows / writers as u64, writers as u64);
+                Box::new(Spreader::new(key, new_run(), *bucketing, expected, memory_bytes))
+            }
+            (Shape::Load { .. }, None) => Box::new(Filling::new(Target { run: new_run(), bucket: None })),
+            (Shape::Numbered, _) => Box::new(Groups::new(|group| Target { run: group as u64, bucket: None })),
+            (Shape::Groups(targets), _) => Box::new(Groups::new(move |group| targets[group])),
+        };
+        let files = OpenFiles::new(store, if matches!(self.shape, Shape::Load { .. }) { memory_bytes } else { 0 });
+        let row_groups = row_groups(self.input.execute(partition, context)?, gatherer);
+        let written = async move { describe(write(row_groups, encoder, encoders, files).await?, schema) };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(written).map(IntoDataFusion::df))))
     }
 }
@@ -143,6 +193,12 @@ impl ExecutionPlan for WriteExec {
 pub(crate) fn key_places(table: &Table) -> Vec<usize> {
     let place = |id: &u32| table.definition.columns.iter().position(|column| column.id == *id);
     table.definition.sort_key.columns().iter().filter_map(place).collect()
+}
+
+/// The DISTKEY, with its place among the table's columns.
+pub(crate) fn key_of(table: &Table) -> Option<(usize, &mayfly_catalog::Column)> {
+    let key = table.definition.distribution_key()?;
+    table.definition.columns.iter().enumerate().find(|(_, column)| column.id == key.id)
 }
 
 /// The order of a sort key, if there is one.
@@ -165,86 +221,23 @@ pub fn new_run() -> u64 {
 }
 
 async fn write(
-    rows: SendableRecordBatchStream,
-    table: Arc<Table>,
-    stamp: Stamp,
-    first_run: Option<u64>,
-    store: Store,
+    row_groups: impl Stream<Item = Result<Gathered>>,
+    encoder: Encoder,
     encoders: usize,
+    mut files: OpenFiles,
 ) -> Result<Vec<DataFile>> {
-    let encoder = Arc::new(Encoder::new(table, stamp)?);
-    let encode = |(group, batches): (u64, Vec<RecordBatch>)| {
+    let encoder = Arc::new(encoder);
+    let encode = |(target, batches): Gathered| {
         let encoder = encoder.clone();
         // Not on the blocking pool: each of its many threads would keep the memory that it had used.
-        let task = SpawnedTask::spawn(async move { encoder.encode(&batches).map(|encoded| (group, encoded)) });
+        let task = SpawnedTask::spawn(async move { encoder.encode(&batches, target.bucket).map(|it| (target, it)) });
         async { task.await.map_err(Error::internal)? }
     };
-    let mut encoded = std::pin::pin!(row_groups(rows, first_run.is_some()).map_ok(encode).try_buffered(encoders));
-    let (mut files, mut file) = (Vec::new(), encoder.new_file()?);
-    let first_run = first_run.unwrap_or_else(new_run);
-    let (mut run, mut storing) = (first_run, None);
-    while let Some((group, row_group)) = encoded.try_next().await? {
-        if file.is_full() || !file.is_empty() && run != first_run + group {
-            // One file is stored while the next is built.
-            files.extend(stored(storing.take()).await?);
-            let full = std::mem::replace(&mut file, encoder.new_file()?);
-            storing = Some(SpawnedTask::spawn(store_file(full, run, store.clone())));
-        }
-        run = first_run + group;
-        file.append(row_group)?;
+    let mut encoded = std::pin::pin!(row_groups.map_ok(encode).try_buffered(encoders));
+    while let Some((target, row_group)) = encoded.try_next().await? {
+        files.append(target, row_group, &encoder).await?;
     }
-    files.extend(stored(storing).await?);
-    if !file.is_empty() {
-        files.push(store_file(file, run, store).await?);
-    }
-    Ok(files)
-}
-
-async fn stored(storing: Option<SpawnedTask<Result<DataFile>>>) -> Result<Option<DataFile>> {
-    let Some(task) = storing else { return Ok(None) };
-    task.await.map_err(Error::internal)?.map(Some)
-}
-
-async fn store_file(file: FileWriter, run: u64, store: Store) -> Result<DataFile> {
-    let (entry, objects) = file.finish(run)?;
-    futures::future::try_join_all(objects.iter().map(|(key, content)| store.add(key, content.clone()))).await?;
-    Ok(entry)
-}
-
-/// Gathers batches into row groups. If the rows are `in_groups`, each row group is of one, and comes with its number.
-fn row_groups(
-    rows: SendableRecordBatchStream,
-    in_groups: bool,
-) -> impl Stream<Item = Result<(u64, Vec<RecordBatch>)>> + Send {
-    stream::try_unfold((rows.fuse(), None), move |(mut input, mut rest): (_, Option<RecordBatch>)| async move {
-        let (mut group, mut batches, mut rows, mut bytes) = (None, Vec::new(), 0, 0);
-        while rows < ROW_GROUP_ROWS && bytes < ROW_GROUP_BYTES {
-            let batch = match rest.take() {
-                Some(batch) => batch,
-                None => match input.try_next().await.sql()? {
-                    Some(batch) => batch,
-                    None => break,
-                },
-            };
-            let size = size_of_rows(&batch);
-            let fitting = (ROW_GROUP_BYTES - bytes).div_ceil(size.div_ceil(batch.num_rows().max(1)).max(1));
-            let alike = match batch.columns().last().filter(|_| in_groups) {
-                Some(groups) => groups
-                    .as_primitive::<Int64Type>()
-                    .values()
-                    .partition_point(|own| *own == *group.get_or_insert(groups.as_primitive::<Int64Type>().value(0))),
-                None => batch.num_rows(),
-            };
-            let taken = alike.min(ROW_GROUP_ROWS - rows).min(fitting);
-            rest = (taken < batch.num_rows()).then(|| batch.slice(taken, batch.num_rows() - taken));
-            (rows, bytes) = (rows + taken, bytes + size * taken / batch.num_rows().max(1));
-            batches.push(batch.slice(0, taken));
-            if alike < batch.num_rows() {
-                break;
-            }
-        }
-        Ok((rows > 0).then_some(((group.unwrap_or(0) as u64, batches), (input, rest))))
-    })
+    files.finish().await
 }
 
 fn describe(files: Vec<DataFile>, schema: SchemaRef) -> Result<RecordBatch> {

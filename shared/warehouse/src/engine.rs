@@ -19,6 +19,7 @@ use mayfly_sources::Ledger;
 use mayfly_stages::RepartitionUnsharedJoins;
 use mayfly_storage::{FuseScans, FusedScans, ScanCounts, SketchCache};
 
+use crate::colocate::BroadcastReplicated;
 use crate::estimates::ForgetEstimates;
 use crate::filters_first::PushProjectionsToFilters;
 use crate::memory::{self, Pool};
@@ -130,6 +131,7 @@ impl Engine {
             .with_extension(Arc::new(warehouse.access()))
             .with_extension(Arc::new(warehouse.progress.clone()))
             .with_extension(warehouse.machine.sketches.clone())
+            .with_extension(Arc::new(warehouse.options.bucketing))
             .with_extension(environment.clone())
             .with_extension(counts.clone());
         if session.fused_scan {
@@ -219,6 +221,7 @@ fn physical_rules(session: &Session, layout: Layout) -> Vec<Arc<dyn PhysicalOpti
             rules.push(Arc::new(ForgetEstimates));
         }
         if chooses_joins && is_staged {
+            rules.push(Arc::new(BroadcastReplicated));
             rules.push(Arc::new(RepartitionUnsharedJoins));
         }
     }

@@ -10,7 +10,7 @@ use mayfly_catalog::{Error, Result};
 use mayfly_sources::external::ExternalExec;
 use mayfly_sources::{CopyExec, UnloadExec};
 use mayfly_stages::Nodes;
-use mayfly_storage::{ChangeExec, FusedScanExec, IdentityExec, ScanExec, WriteExec};
+use mayfly_storage::{ChangeExec, ColocatedExec, FusedScanExec, IdentityExec, RegroupExec, ScanExec, WriteExec};
 use serde::{Deserialize, Serialize};
 
 use crate::passthrough::{PassthroughExec, Purpose};
@@ -23,12 +23,14 @@ pub(crate) struct OwnNodes;
 #[derive(Serialize, Deserialize)]
 enum Encoded {
     Change(Bytes),
+    Colocated(Bytes),
     Copy(Bytes),
     External(ExternalExec),
     /// Its input says all that there is to say.
     FusedScan,
     Identity(Bytes),
     Passthrough(Purpose),
+    Regroup(Bytes),
     Scan(Bytes),
     Unload(Bytes),
     Write(Bytes),
@@ -53,11 +55,13 @@ impl Nodes for OwnNodes {
     fn owns(&self, node: &Plan) -> bool {
         scan_of(node).is_some()
             || node.is::<ChangeExec>()
+            || node.is::<ColocatedExec>()
             || node.is::<CopyExec>()
             || node.is::<ExternalExec>()
             || node.is::<FusedScanExec>()
             || node.is::<IdentityExec>()
             || node.is::<PassthroughExec>()
+            || node.is::<RegroupExec>()
             || node.is::<UnloadExec>()
             || node.is::<WriteExec>()
     }
@@ -67,6 +71,10 @@ impl Nodes for OwnNodes {
             Encoded::Copy(copy.encode()?.into())
         } else if let Some(change) = node.downcast_ref::<ChangeExec>() {
             Encoded::Change(change.encode()?.into())
+        } else if let Some(colocated) = node.downcast_ref::<ColocatedExec>() {
+            Encoded::Colocated(colocated.encode()?.into())
+        } else if let Some(regroup) = node.downcast_ref::<RegroupExec>() {
+            Encoded::Regroup(regroup.encode()?.into())
         } else if let Some(scan) = node.downcast_ref::<ScanExec>() {
             Encoded::Scan(scan.encode()?.into())
         } else if let Some(external) = node.downcast_ref::<ExternalExec>() {
@@ -90,11 +98,13 @@ impl Nodes for OwnNodes {
     fn decode(&self, bytes: &[u8], inputs: &[Plan], _context: &TaskContext) -> Result<Plan> {
         Ok(match mayfly_catalog::decode(bytes)? {
             Encoded::Change(bytes) => Arc::new(ChangeExec::decode(&bytes, inputs[0].clone())?),
+            Encoded::Colocated(bytes) => Arc::new(ColocatedExec::decode(&bytes, inputs[0].clone())?),
             Encoded::Copy(bytes) => Arc::new(CopyExec::decode(&bytes)?),
             Encoded::External(external) => Arc::new(external),
             Encoded::FusedScan => FusedScanExec::over(inputs[0].clone()),
             Encoded::Identity(bytes) => Arc::new(IdentityExec::decode(&bytes, inputs[0].clone())?),
             Encoded::Passthrough(purpose) => Arc::new(PassthroughExec::new(purpose, inputs[0].clone())),
+            Encoded::Regroup(bytes) => Arc::new(RegroupExec::decode(&bytes, inputs[0].clone())?),
             Encoded::Scan(bytes) => Arc::new(ScanExec::decode(&bytes)?),
             Encoded::Unload(bytes) => Arc::new(UnloadExec::decode(&bytes, inputs[0].clone())?),
             Encoded::Write(bytes) => Arc::new(WriteExec::decode(&bytes, inputs[0].clone())?),
@@ -128,7 +138,7 @@ impl Nodes for OwnNodes {
     }
 
     fn passes_rows(&self, node: &Plan) -> bool {
-        node.is::<FusedScanExec>() || node.is::<PassthroughExec>()
+        node.is::<ColocatedExec>() || node.is::<FusedScanExec>() || node.is::<PassthroughExec>()
     }
 
     fn is_numbered(&self, node: &Plan) -> bool {

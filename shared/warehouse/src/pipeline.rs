@@ -16,6 +16,7 @@ use mayfly_stages::{Cut, Job, Nodes, Policy};
 use mayfly_storage::{Change, ChangeExec, Edits, Rewrite, WriteExec, written_files};
 use serde::{Deserialize, Serialize};
 
+use crate::colocate::colocate;
 use crate::engine::{Engine, Layout};
 use crate::nodes::{OwnNodes, Plan, files_of, input_bytes};
 use crate::queue::Waiting;
@@ -165,12 +166,16 @@ impl Pipeline {
             Source::Rewrite(rewrite) => rewrite.plan(state.task_ctx(), staged).await.sql()?,
             Source::Cached(rows) => rows.clone(),
         };
+        let rows = if let Layout::Stages(partitions) = layout { colocate(rows, partitions).sql()? } else { rows };
         Ok(match &self.destination {
             Destination::Client(..) | Destination::Cursor(..) | Destination::Replace { .. } => rows,
             Destination::Files { unloading, .. } => unload::physical(unloading, rows, staged)?,
             Destination::Mirror(it) => Arc::new(WriteExec::apart(it.table.clone(), it.stamp, rows)),
             Destination::Change { change, .. } => Arc::new(ChangeExec::plan(change.clone(), rows, staged)?),
-            Destination::Table { table, stamp, .. } => Arc::new(WriteExec::plan(table.clone(), *stamp, rows, !staged)),
+            Destination::Table { table, stamp, .. } => {
+                let write = WriteExec::plan(table.clone(), *stamp, rows, !staged);
+                Arc::new(if let Source::Files(files, _) = &self.source { write.reading(files.bytes()) } else { write })
+            }
         })
     }
 }

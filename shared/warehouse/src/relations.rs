@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use futures::{StreamExt, stream};
 use mayfly_catalog::{Column, Error, Object, Result, SqlState, TEMP_SCHEMA, Transaction, View, ViewSource};
 use mayfly_dialect::{
     Directory, Environment, Lookup, MAX_VIEW_DEPTH, Named, Query, Relations, TableName, ViewQuery, in_view, parse_view,
@@ -16,11 +17,13 @@ use crate::statements::Context;
 use crate::system::{INFORMATION_SCHEMA, PG_CATALOG, Source};
 use crate::{Backends, Session, functions};
 
+const TABLES_AT_ONCE: usize = 16;
 const SYSTEM_FIRST: [&str; 3] = [PG_CATALOG, INFORMATION_SCHEMA, TEMP_SCHEMA];
 
 impl Context<'_> {
     /// The tables and views that `query` reads, as the transaction sees them.
     pub async fn relations(&mut self, query: &Query) -> Result<Relations> {
+        self.prefetch(query).await;
         let mut relations = Relations::new();
         relations.functions = functions::reached_by(self.transaction, &self.session.schemas(), query.calls()).await?;
         let backends = self.warehouse.backends.clone();
@@ -45,6 +48,23 @@ impl Context<'_> {
             self.look_up(&source, lookups).await?;
         }
         Ok(relations)
+    }
+
+    /// Brings the metadata of all the query's tables into the catalog's cache at once. One after another, each would
+    /// cost a new process up to three round trips. Whatever fails here fails again in its turn.
+    async fn prefetch(&mut self, query: &Query) {
+        let names: Vec<_> = query.tables().into_iter().filter(|name| name.version.is_none()).collect();
+        if names.len() < 2 || self.warehouse.store().is_local() {
+            return;
+        }
+        let (snapshot, schemas) = (self.transaction.snapshot(), &self.session.schemas());
+        let fetch = |name: TableName| async move {
+            let mut apart = Transaction::begin(snapshot.clone(), String::new());
+            if let Ok(Found::Stored(Object::Table(table))) = names::relation(&mut apart, schemas, &name).await {
+                drop(apart.files(table.id).await);
+            }
+        };
+        stream::iter(names).for_each_concurrent(TABLES_AT_ONCE, fetch).await;
     }
 
     /// Gives the statement's functions what they need to know of the catalog.

@@ -121,7 +121,9 @@ impl Warehouse {
 
     async fn needs(&self, transaction: &mut Transaction, table: &Table, chore: Chore) -> Result<bool> {
         Ok(match chore {
-            Chore::Vacuum => vacuum::is_due(table, &transaction.files_to_rewrite(table.id).await?)?,
+            Chore::Vacuum => {
+                vacuum::is_due(table, &transaction.files_to_rewrite(table.id).await?, self.options.bucketing)?
+            }
             Chore::Publish => match transaction.publication(table.id).await? {
                 Some(publication) => {
                     is_stale(self.store(), &publication, table, &transaction.file_set(table.id).await?).await?

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use mayfly_catalog::{Catalog, Progress, Result, Snapshot, Store, Transaction};
 use mayfly_sources::{Access, Stdin};
 use mayfly_stages::Sizing;
-use mayfly_storage::{FusedCounts, InstructionSet};
+use mayfly_storage::{Bucketing, FusedCounts, InstructionSet};
 use uuid::Uuid;
 
 use crate::bill::Prices;
@@ -27,6 +27,7 @@ pub struct Options {
     /// Large statements fan out unasked. That helps only where tasks get machines of their own.
     pub auto_fanout: bool,
     pub sizing: Sizing,
+    pub bucketing: Bucketing,
     pub prices: Prices,
     /// For the fused scan. The default is the best that the processor has.
     pub instruction_set: InstructionSet,
@@ -43,6 +44,7 @@ impl Default for Options {
             local_files: true,
             auto_fanout: false,
             sizing: Sizing::default(),
+            bucketing: Bucketing::default(),
             prices: Prices::default(),
             instruction_set: InstructionSet::best(),
             clock: Clock::default(),

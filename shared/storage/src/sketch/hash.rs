@@ -22,7 +22,7 @@ pub(crate) fn hash_of(value: &Value) -> u64 {
 }
 
 /// Calls `take` with the hash of each value that is not NULL.
-pub(super) fn for_each_hash(array: &dyn Array, mut take: impl FnMut(u64)) -> Result<()> {
+pub(crate) fn for_each_hash(array: &dyn Array, mut take: impl FnMut(u64)) -> Result<()> {
     match array.data_type() {
         DataType::Float32 => numbers::<Float32Type>(array, |value| take(float(value.into()))),
         DataType::Float64 => numbers::<Float64Type>(array, |value| take(float(value))),
@@ -34,7 +34,7 @@ pub(super) fn for_each_hash(array: &dyn Array, mut take: impl FnMut(u64)) -> Res
 }
 
 /// Calls `take` with each value that is not NULL, of a type whose zones have integers for bounds.
-pub(super) fn for_each_integer(array: &dyn Array, mut take: impl FnMut(i128)) -> Result<()> {
+pub(crate) fn for_each_integer(array: &dyn Array, mut take: impl FnMut(i128)) -> Result<()> {
     match array.data_type() {
         DataType::Int16 => integers::<Int16Type>(array, take),
         DataType::Int32 => integers::<Int32Type>(array, take),
@@ -62,7 +62,7 @@ fn numbers<T: ArrowPrimitiveType>(array: &dyn Array, take: impl FnMut(T::Native)
 }
 
 #[inline]
-pub(super) fn integer(value: i128) -> u64 {
+pub(crate) fn integer(value: i128) -> u64 {
     XxHash3_64::oneshot_with_seed(SEED, &value.to_le_bytes())
 }
 
@@ -76,7 +76,7 @@ fn float(value: f64) -> u64 {
 
 /// Binary values lose their trailing blanks too. That can only make two of them look alike, which is safe.
 #[inline]
-fn bytes(value: &[u8]) -> u64 {
+pub(crate) fn bytes(value: &[u8]) -> u64 {
     let length = value.iter().rposition(|byte| *byte != b' ').map_or(0, |last| last + 1);
     XxHash3_64::oneshot_with_seed(SEED, &value[..length])
 }

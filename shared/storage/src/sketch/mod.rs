@@ -17,7 +17,7 @@ mod block;
 mod build;
 mod estimate;
 mod gather;
-mod hash;
+pub(crate) mod hash;
 mod pack;
 mod probe;
 

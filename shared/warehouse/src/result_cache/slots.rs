@@ -42,7 +42,9 @@ pub(super) async fn read(store: &Store, key: &Key) -> Option<Kept> {
 /// A failure is nobody's concern: the warehouse may be read-only, or its disk full.
 pub(super) async fn write(store: &Store, key: &Key, kept: &Kept) {
     let write_slot = async |name: String, kept: Option<Kept>| {
-        store.put_unsynced(&name, seal(&encode(&Slot { digest: key.digest, kept })?)).await
+        let slot = seal(&encode(&Slot { digest: key.digest, kept })?);
+        // A slot says whose it is, so a hedge that lands late can only push out a newer result.
+        if store.is_local() { store.put_unsynced(&name, slot).await } else { store.add_scratch(&name, slot).await }
     };
     let write = async {
         if requests_to_write(kept) == 1 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mayfly_catalog::{Column, DataFile, Distribution, Error, Object, Result, SqlState, SqlType, TEMP_SCHEMA, Table};
 use mayfly_dialect::{Alter, Alteration, Change, ColumnChange, Filling, RelationKind, TableName, is_stored_alike};
-use mayfly_storage::StoredTable;
+use mayfly_storage::{Arrangement, StoredTable};
 
 use super::{Action, Context, append, keys};
 use crate::dependents::{allow, describe, release_column, release_references, retire};
@@ -140,10 +140,12 @@ async fn change(context: &mut Context<'_>, old: Arc<Table>, changes: &[Change]) 
     }
     let (stored, table) = (Arc::new(stored), Arc::new(table));
     context.transaction.put(Object::Table(table.clone())).await?;
-    if files.is_empty() && !stored.definition.sort_key.columns().starts_with(table.definition.sort_key.columns()) {
-        // Sorting changes no rows, so others may add some meanwhile.
+    let sorts = !stored.definition.sort_key.columns().starts_with(table.definition.sort_key.columns());
+    if files.is_empty() && (sorts || stored.definition.distribution != table.definition.distribution) {
+        // Sorting and bucketing change no rows, so others may add some meanwhile.
         let files = context.transaction.files_to_rewrite(table.id).await?;
-        if !files.is_empty() {
+        let buckets = Arrangement::of(&table, &files, context.warehouse.options.bucketing)?.can_split();
+        if sorts && !files.is_empty() || buckets && !super::sync::is_mirror(&table, &files) {
             return context.rewrite(table, vec![files], TAG).await.map(Action::Run);
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mayfly_catalog::{DataFile, Error, Result, Table, TableId};
 use mayfly_dialect::Vacuum;
-use mayfly_storage::{Arrangement, Gathering, Rewrite, sketches_are_scattered};
+use mayfly_storage::{Arrangement, Bucketing, Gathering, Rewrite, sketches_are_scattered};
 use serde::{Deserialize, Serialize};
 
 use super::sync::is_mirror;
@@ -29,10 +29,11 @@ struct Cursor {
     finished_at: Option<u64>,
 }
 
-/// Whether upkeep should vacuum the table: over 5% of it is unsorted or deleted, or it has many small files
-/// or packs of sketches.
-pub(crate) fn is_due(table: &Table, files: &[Arc<DataFile>]) -> Result<bool> {
-    Ok(!is_mirror(table, files) && (Arrangement::of(table, files)?.is_due() || sketches_are_scattered(files)))
+/// Whether upkeep should vacuum the table: over 5% of it is unsorted or deleted, it has many small files
+/// or packs of sketches, or far too few buckets.
+pub(crate) fn is_due(table: &Table, files: &[Arc<DataFile>], bucketing: Bucketing) -> Result<bool> {
+    Ok(!is_mirror(table, files)
+        && (Arrangement::of(table, files, bucketing)?.is_due() || sketches_are_scattered(files)))
 }
 
 pub(super) async fn vacuum(context: &mut Context<'_>, statement: &Vacuum) -> Result<Action> {
@@ -49,7 +50,9 @@ pub(super) async fn vacuum(context: &mut Context<'_>, statement: &Vacuum) -> Res
     for table in tables {
         let files = context.transaction.files_to_rewrite(table.id).await?;
         let before = cursor.as_ref().filter(|cursor| cursor.table == table.id);
-        if let Some((groups, cursor)) = next_round(statement, &table, &files, before, round_bytes)? {
+        if let Some((groups, cursor)) =
+            next_round(statement, &table, &files, before, (round_bytes, context.warehouse.options.bucketing))?
+        {
             let cursor = serde_json::to_string(&cursor).map_err(Error::internal)?;
             return Ok(Action::Round(context.rewrite(table, groups, "VACUUM").await?, cursor));
         }
@@ -69,9 +72,10 @@ impl Context<'_> {
     ) -> Result<Pipeline> {
         // The new files must not be committed to a table that has been dropped or altered meanwhile.
         self.transaction.object_by_id(table.id).await?;
+        let table_rows = self.transaction.files_to_rewrite(table.id).await?.iter().map(|file| file.live_rows()).sum();
         Ok(Pipeline {
             destination: Destination::Replace { table: table.id, old: groups.concat(), tag: tag.into() },
-            source: Source::Rewrite(Rewrite { table, stamp: self.transaction.stamp(), groups }),
+            source: Source::Rewrite(Rewrite { table, stamp: self.transaction.stamp(), groups, table_rows }),
         })
     }
 }
@@ -83,7 +87,7 @@ fn next_round(
     table: &Table,
     files: &[Arc<DataFile>],
     before: Option<&Cursor>,
-    round_bytes: u64,
+    (round_bytes, bucketing): (u64, Bucketing),
 ) -> Result<Option<Round>> {
     let bytes = |files: &[Arc<DataFile>]| files.iter().map(|file| file.bytes()).sum::<u64>();
     let rows = files.iter().map(|file| file.live_rows()).sum();
@@ -92,7 +96,7 @@ fn next_round(
     if rounds_left == 0 || before.and_then(|cursor| cursor.finished_at).is_some_and(|then| then != rows) {
         return Ok(None);
     }
-    let arrangement = Arrangement::of(table, files)?;
+    let arrangement = Arrangement::of(table, files, bucketing)?;
     let sorts = before.is_some_and(|cursor| cursor.sorts) || arrangement.must_sort(*mode, *percent);
     let mut groups = arrangement.groups(*mode, *percent, sorts, round_bytes);
     let mut taken = 0;

@@ -89,11 +89,12 @@ fn stored_rows(overview: &Overview, table: &Relation) -> u64 {
     overview.files(table).iter().map(|file| file.rows()).sum()
 }
 
-/// The rows of the largest run that is sorted by the sort key.
+/// In each bucket, the rows of the largest run that is sorted by the sort key.
 fn sorted_rows(overview: &Overview, table: &Relation, definition: &TableDefinition) -> u64 {
     let key = definition.sort_key.columns();
     let sorted = overview.files(table).iter().filter(|file| !key.is_empty() && file.sorted_by.starts_with(key));
-    sorted.map(|file| (file.run, file.rows())).into_grouping_map().sum().into_values().max().unwrap_or(0)
+    let runs = sorted.map(|file| ((file.bucket, file.run), file.rows())).into_grouping_map().sum();
+    runs.into_iter().map(|((bucket, _), rows)| (bucket, rows)).into_grouping_map().max().into_values().sum()
 }
 
 fn blocks(overview: &Overview, table: &Relation) -> u64 {
