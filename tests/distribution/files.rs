@@ -10,7 +10,7 @@ use crate::harness::Db;
 fn a_load_gets_more_buckets_the_larger_it_is() {
     let mut db = db();
     for (rows, expected) in [(49, "1x0"), (50, "2x1"), (399, "4x2"), (400, "8x3"), (20_000, "16x4")] {
-        db.run(&format!("create table t{rows} distkey (n) as select n from {}", numbers(1, rows)));
+        db.run(&format!("create table t{rows} distkey (n) sortkey (n) as select n from {}", numbers(1, rows)));
         assert_eq!(buckets(&db, &format!("t{rows}")), expected);
     }
     db.run("create table even diststyle even as select * from t400; create table few distkey (n) as select * from t20000 where n % 1000 = 0");
@@ -40,7 +40,7 @@ fn a_load_with_little_memory_fills_fewer_buckets_at_once() {
     let bucketing = mayfly_warehouse::Bucketing { least_rows: 25 };
     // An eighth of it has room for two files of 24 MB.
     let mut db = db.reopen(Options { bucketing, memory_bytes: Some(512 << 20), ..Options::default() });
-    db.run(&format!("create table t distkey (n) as select n from {}", numbers(1, 2000)));
+    db.run(&format!("create table t distkey (n) sortkey (n) as select n from {}", numbers(1, 2000)));
     assert_eq!(buckets(&db, "t"), "2x1");
     db.run("vacuum t");
     assert_eq!(buckets(&db, "t"), "16x4");

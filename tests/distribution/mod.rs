@@ -16,7 +16,9 @@ use crate::harness::{Db, block_on};
 /// side is broadcast for its size.
 fn db() -> Db {
     let sizing = Sizing { broadcast_bytes: 0, ..Sizing::default() };
-    Db::new().reopen(Options { bucketing: Bucketing { least_rows: 25 }, sizing, ..Options::default() })
+    // Enough for 16 buckets on each core, whatever the machine.
+    let memory_bytes = Some(1 << 40);
+    Db::new().reopen(Options { memory_bytes, bucketing: Bucketing { least_rows: 25 }, sizing, ..Options::default() })
 }
 
 /// The numbers from `first` to `last`, as `n`.

@@ -33,8 +33,9 @@ use crate::identity::IdentityExec;
 use crate::open_files::OpenFiles;
 use crate::scan::store_of;
 
-/// For the row groups and files of all the buckets that a load fills at once, or a quarter of the operators' memory.
-const BUCKETS_BYTES: usize = 2 << 30;
+/// The most for the row groups of the buckets that one writer fills at once, and for their files. All writers together
+/// take up to a quarter of what operators may.
+const BUCKETS_BYTES: usize = 1 << 30;
 
 /// Each partition writes files of its own.
 #[derive(Debug)]
@@ -169,14 +170,13 @@ impl ExecutionPlan for WriteExec {
         let (store, schema) = (store_of(&context).df()?, self.schema());
         let encoder = Encoder::new(self.table.clone(), self.stamp).df()?;
         let memory_bytes = match context.memory_pool().memory_limit() {
-            MemoryLimit::Finite(bytes) => BUCKETS_BYTES.min(bytes / 4),
+            MemoryLimit::Finite(bytes) => BUCKETS_BYTES.min(bytes / 4 / writers.min(cores)),
             _ => BUCKETS_BYTES,
-        } / writers;
+        };
         let bucketing = context.session_config().get_extension::<Bucketing>().unwrap_or_default();
         let gatherer: Box<dyn Gatherer> = match (self.shape.clone(), key_of(&self.table)) {
             (Shape::Load { rows }, Some(key)) => {
-                let expected = (rows / writers as u64, writers as u64);
-                Box::new(Spreader::new(key, new_run(), *bucketing, expected, memory_bytes))
+                Box::new(Spreader::new(key, new_run(), *bucketing, (rows / writers as u64, rows), memory_bytes))
             }
             (Shape::Load { .. }, None) => Box::new(Filling::new(Target { run: new_run(), bucket: None })),
             (Shape::Numbered, _) => Box::new(Groups::new(|group| Target { run: group as u64, bucket: None })),

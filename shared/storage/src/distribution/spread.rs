@@ -30,9 +30,9 @@ pub(crate) struct Spreader {
     key: usize,
     run: u64,
     bucketing: Bucketing,
-    /// An estimate for this writer, and how many others get as much.
+    /// Estimates for this writer, and for the whole load.
     expected_rows: u64,
-    writers: u64,
+    load_rows: u64,
     memory_bytes: usize,
 
     seen_rows: u64,
@@ -56,7 +56,7 @@ impl Spreader {
         (key, column): (usize, &Column),
         run: u64,
         bucketing: Bucketing,
-        (expected_rows, writers): (u64, u64),
+        (expected_rows, load_rows): (u64, u64),
         memory_bytes: usize,
     ) -> Self {
         Self {
@@ -65,7 +65,7 @@ impl Spreader {
             run,
             bucketing,
             expected_rows,
-            writers,
+            load_rows,
             memory_bytes,
             seen_rows: 0,
             held: Vec::new(),
@@ -81,7 +81,7 @@ impl Spreader {
         let bucket_bytes = ROW_GROUP_BYTES.min(ROW_GROUP_ROWS * row_bytes) + SMALL_BYTES as usize;
         let most_bits = MOST_BITS.min((self.memory_bytes / bucket_bytes).max(1).ilog2() as u8);
         let rows = self.expected_rows.max(self.seen_rows);
-        let bits = self.bucketing.bits_within(self.whole, rows, rows.saturating_mul(self.writers)).min(most_bits);
+        let bits = self.bucketing.bits_within(self.whole, rows, rows.max(self.load_rows)).min(most_bits);
         self.settled_rows = if bits == most_bits { u64::MAX } else { rows.saturating_mul(OUTGROWN) };
 
         // Whether a column may hold NULL is for the encoder to say.
