@@ -55,6 +55,17 @@ fn explain_and_the_counts_say_what_is_read() {
 }
 
 #[test]
+fn a_partition_reads_only_the_files_that_its_own_build_side_can_match() {
+    let mut db = tables();
+    db.run(&format!("create table wide distkey (n) as select n from {}", numbers(0, 1599)));
+    let sql = "select n from c join wide on k = n where v = 10";
+    assert_eq!(shuffles(&mut db, sql, 4), 0);
+    // Three of the four partitions have no keys.
+    let answer = db.run(&format!("set fanout to 4; {sql}"));
+    assert!(answer.lines() == ["70"] && answer.summary.stats.rows_scanned < 500 + 800, "{answer:?}");
+}
+
+#[test]
 fn a_table_with_diststyle_all_is_broadcast() {
     let mut db = tables();
     let cases = [

@@ -27,6 +27,7 @@ use crate::{Expression, Plan};
 /// Operators that pass on all of their inputs' rows as they are, unless they have a limit.
 const TRANSPARENT: &[&str] = &[
     "CoalescePartitionsExec",
+    "Colocated",
     "CooperativeExec",
     "InterleaveExec",
     "Joined",
@@ -63,7 +64,7 @@ pub fn reaches_scan(plan: &Plan, column: usize) -> bool {
     prepared.is_ok() && sieve.is_wanted()
 }
 
-fn visit(plan: Plan, hints: Hints) -> Result<Plan> {
+pub(crate) fn visit(plan: Plan, hints: Hints) -> Result<Plan> {
     let hints = if plan.fetch().is_some() { Hints::default() } else { hints };
     let sieves = if makes_up_values(&plan) { hints.sieves.clone() } else { Vec::new() };
     let plan = replace(plan, hints)?;

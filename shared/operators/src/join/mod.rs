@@ -10,7 +10,7 @@ mod shape;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -37,6 +37,8 @@ pub struct JoinExec {
     shape: Arc<Shape>,
     build: Plan,
     probe: Plan,
+    /// If the probe side is a scan that is dealt by bucket: its plan and hints, which each partition prepares for itself.
+    colocated: Option<(Plan, Hints)>,
     /// The shared build side, and the partitions that have it, until all do.
     round: Mutex<Option<(Building, Vec<bool>)>>,
 }
@@ -52,7 +54,11 @@ impl JoinExec {
         let (for_build, for_probe) = shape.hints_for_inputs(join, hints);
         // It pauses by itself, however many pairs a batch makes.
         let probe = if join.right().name() == "Paced" { join.right().children()[0] } else { join.right() };
+        let is_colocated = *join.partition_mode() == PartitionMode::Partitioned
+            && probe.exists(|node| Ok(node.name() == "Colocated"))?
+            && !probe.exists(|node| Ok(node.children().len() > 1))?;
         Ok(Some(Self {
+            colocated: is_colocated.then(|| (probe.clone(), for_probe.clone())),
             original: Arc::new(join.builder().build()?),
             build: prepare(join.left().clone(), for_build)?,
             probe: prepare(probe.clone(), for_probe)?,
@@ -61,9 +67,17 @@ impl JoinExec {
         }))
     }
 
-    fn building(&self, partition: usize, context: &Arc<TaskContext>) -> Building {
+    /// A partition that has a build side of its own needs sieves of its own.
+    fn for_partition(&self) -> Result<(Arc<Shape>, Plan)> {
+        let own = self.colocated.clone().and_then(|probe| Some((probe, Shape::of(&self.original)?)));
+        let Some(((probe, mut hints), shape)) = own else { return Ok((self.shape.clone(), self.probe.clone())) };
+        shape.add_sieves(&self.original, &mut hints);
+        Ok((Arc::new(shape), crate::prepare::visit(probe, hints)?))
+    }
+
+    fn building(&self, shape: &Arc<Shape>, partition: usize, context: &Arc<TaskContext>) -> Building {
         let start = |input: &Plan, partitions, probes| {
-            let built = Built::collect(self.shape.clone(), input.clone(), partitions, probes, context.clone());
+            let built = Built::collect(shape.clone(), input.clone(), partitions, probes, context.clone());
             built.map(|built| built.map(Arc::new).map_err(Arc::new)).boxed().shared()
         };
         if *self.original.partition_mode() == PartitionMode::Partitioned {
@@ -114,7 +128,8 @@ impl ExecutionPlan for JoinExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (building, shape, probe) = (self.building(partition, &context), self.shape.clone(), self.probe.clone());
+        let (shape, probe) = self.for_partition()?;
+        let building = self.building(&shape, partition, &context);
         let batches = stream::once(async move {
             let built = building.await.map_err(DataFusionError::Shared)?;
             let batch_rows = context.session_config().batch_size();

@@ -138,11 +138,16 @@ impl Shape {
             through.without_top()
         };
         let mut for_probe = on(JoinSide::Right);
-        if *join.partition_mode() == PartitionMode::CollectLeft && !self.keeps_unmatched_probe_rows() {
-            let own = |key: &Key| Some((repeated(&key.probe, &join.right().schema())?, key.sieve.clone()));
-            for_probe.sieves.extend(self.keys.iter().filter_map(own));
+        if *join.partition_mode() == PartitionMode::CollectLeft {
+            self.add_sieves(join, &mut for_probe);
         }
         (on(JoinSide::Left), for_probe)
+    }
+
+    /// Adds those that its build side fills.
+    pub fn add_sieves(&self, join: &HashJoinExec, for_probe: &mut Hints) {
+        let own = |key: &Key| Some((repeated(&key.probe, &join.right().schema())?, key.sieve.clone()));
+        for_probe.sieves.extend(self.keys.iter().filter(|_| !self.keeps_unmatched_probe_rows()).filter_map(own));
     }
 }
 
