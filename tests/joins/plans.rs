@@ -97,6 +97,42 @@ fn a_shared_query_does_not_fail_for_rows_that_a_use_leaves_out() {
 }
 
 #[test]
+fn a_with_query_fails_for_no_column_of_a_row_that_no_use_reads() {
+    let mut db = shop();
+    let query = "with shares as (select amount, sum(60 / amount) parts, count(*) n from sales group by amount)
+                 select (select parts from shares where amount = 6), (select n from shares where amount = 0)";
+    assert_eq!(db.lines(query), ["14200|1430"]);
+}
+
+#[test]
+fn a_with_query_is_copied_if_its_uses_are_cheaper_apart() {
+    let mut db = shop();
+    let with = "with sold as (select s.item, s.day, d.week from sales s join days d on s.day = d.id)";
+    for (uses, is_shared) in [
+        ("(select * from sold limit 2) union all (select * from sold limit 3)", false),
+        ("select * from sold where item = 5 union all select * from sold where week = 1", false),
+        ("select * from sold where day = 5 and abs(item) = 5 union all select * from sold where day = 6", false),
+        ("select * from sold where day = 5 union all select * from sold where day = 6", true),
+        ("select * from sold union all select * from sold where abs(item) = 5", true),
+    ] {
+        assert_eq!(db.lines(&format!("explain {with} {uses}")).concat().contains("Shared"), is_shared, "{uses}");
+    }
+}
+
+#[test]
+fn a_key_that_may_fail_is_computed_only_for_the_rows_that_earlier_joins_keep() {
+    let mut db = shop();
+    db.run("create table notes as select n item, case when n < 10 then n::varchar else 'none' end body from numbers");
+    for key in ["n.body::int", "to_number(n.body, '9')", "9 / (1 - sign(n.item / 10)) - n.item"] {
+        let query = format!(
+            "select count(*) from notes n join (select item from sales where item < 10) s on s.item = n.item + 0
+             join (select id from days where id < 3) d on d.id = {key}"
+        );
+        assert_eq!(db.lines(&query), ["30"], "{key}");
+    }
+}
+
+#[test]
 fn shared_queries_may_use_one_another() {
     let mut db = shop();
     let query = "with a as (select day, count(*) n from sales group by day),

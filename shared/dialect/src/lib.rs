@@ -40,6 +40,7 @@ mod values;
 pub use aggregates::Aggregate;
 pub use bind::change::{PlannedChange, Target, plan_change};
 pub use bind::insert::{Filling, default_expression, filling, plan_insert, plan_rewrite, settle_default};
+pub use bind::sharing::{runs_may_differ, shared_id};
 pub use bind::user_function::{Calls, Functions, Overloads, check_function};
 pub use bind::version::point_of;
 pub use bind::view::{ViewQuery, ViewShape, in_view, view_columns, view_shape};
@@ -81,6 +82,7 @@ pub use parameters::{
 };
 pub use quoting::{in_quotes, quote_name, quote_text};
 pub use rules::fleeting::with_fleeting;
+pub use rules::shields::may_fail;
 pub use session::{configure, session_builder};
 pub use types::{ResultColumn, arrow_type, size_of_rows, size_of_values, table_schema};
 pub use values::calendar;

@@ -159,9 +159,10 @@ fn is_joined(plan: &LogicalPlan) -> bool {
     }
 }
 
+/// What may fail stays above the joins that it was written above, since they may drop the rows that it fails for.
 fn can_move(expr: &Expr) -> bool {
     let is_subquery = |node: &Expr| Ok(matches!(node, Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_)));
-    !expr.is_volatile() && !expr.exists(is_subquery).unwrap_or(true)
+    !expr.is_volatile() && !mayfly_dialect::may_fail(expr) && !expr.exists(is_subquery).unwrap_or(true)
 }
 
 /// `expr` with `values` in place of the columns of `schema`.

@@ -1,7 +1,8 @@
 //! Rows that are computed once for several uses.
 //!
 //! While a plan is optimised each use stands as a scan of a table, so the optimiser tells which columns and rows it
-//! needs. The shared plan is then cut down to what any use needs, and optimised once.
+//! needs. The shared plan is then cut down to what any use needs, and optimised once. If that would lose what makes
+//! the uses cheap or safe, and they need not share, each gets a copy of its own instead.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use datafusion::logical_expr::{
     Expr, Filter, LogicalPlan, LogicalPlanBuilder, Projection, TableProviderFilterPushDown, TableScan, TableSource,
 };
 use itertools::Itertools;
-use mayfly_dialect::{Marked, Purpose};
+use mayfly_dialect::{may_fail, runs_may_differ, shared_id};
 
 /// The uses' filters are not combined if they have more terms than this.
 const MAX_TERMS: usize = 64;
@@ -42,19 +43,27 @@ pub struct StandIn {
 
 impl Parts {
     pub fn optimize(plan: LogicalPlan, state: &SessionState) -> Result<Parts> {
-        let mut splitter = Splitter { stay: within_recursions(&plan)?, shared: Vec::new() };
-        let main = state.optimize(&splitter.split(plan)?)?;
-        let mut uses = HashMap::new();
-        note_uses(&main, &mut uses)?;
-        let mut shared = Vec::new();
-        for (id, plan) in splitter.shared.into_iter().rev() {
-            let Some(scans) = uses.remove(&id) else { continue };
-            let columns: Vec<usize> = scans.iter().flat_map(columns_of).sorted().dedup().collect();
-            let plan = state.optimize(&narrow(plan, &scans, &columns)?)?;
-            note_uses(&plan, &mut uses)?;
-            shared.insert(0, Part { id, plan, columns });
+        let (stay, mut copied) = (within_recursions(&plan)?, HashSet::new());
+        loop {
+            let mut splitter = Splitter { stay: &stay, copied: &copied, shared: Vec::new() };
+            let main = state.optimize(&splitter.split(plan.clone())?)?;
+            let (mut uses, mut shared, mut unshared) = (HashMap::new(), Vec::new(), Vec::new());
+            note_uses(&main, &mut uses)?;
+            for (id, plan) in splitter.shared.into_iter().rev() {
+                let Some(scans) = uses.remove(&id) else { continue };
+                if is_better_copied(&plan, &scans)? {
+                    unshared.push(id);
+                }
+                let columns: Vec<usize> = scans.iter().flat_map(columns_of).sorted().dedup().collect();
+                let plan = state.optimize(&narrow(plan, &scans, &columns)?)?;
+                note_uses(&plan, &mut uses)?;
+                shared.insert(0, Part { id, plan, columns });
+            }
+            if unshared.is_empty() {
+                return Ok(Parts { main, shared });
+            }
+            copied.extend(unshared);
         }
-        Ok(Parts { main, shared })
     }
 
     pub fn plans(&self) -> impl Iterator<Item = &LogicalPlan> {
@@ -103,20 +112,25 @@ pub fn renamed(
     Ok(LogicalPlan::Projection(Projection::try_new(exprs, input)?))
 }
 
-struct Splitter {
-    stay: HashSet<usize>,
+struct Splitter<'a> {
+    stay: &'a HashSet<usize>,
+    copied: &'a HashSet<usize>,
     /// Each after those that it uses.
     shared: Vec<(usize, LogicalPlan)>,
 }
 
-impl Splitter {
+impl Splitter<'_> {
     fn split(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let split = plan.transform_down_with_subqueries(|node| {
-            let Some((id, input)) = shared(&node).filter(|(id, _)| !self.stay.contains(id)) else {
+            let Some(id) = shared_id(&node).filter(|id| !self.stay.contains(id)) else {
                 return Ok(Transformed::no(node));
             };
+            let input = node.inputs()[0];
+            if self.copied.contains(&id) {
+                return Ok(Transformed::new(self.split(input.clone())?, true, TreeNodeRecursion::Jump));
+            }
             if self.shared.iter().all(|(known, _)| *known != id) {
-                let input = self.split(LogicalPlan::clone(input))?;
+                let input = self.split(input.clone())?;
                 self.shared.push((id, input));
             }
             // Two of the columns may differ only in their tables.
@@ -131,18 +145,13 @@ impl Splitter {
     }
 }
 
-fn shared(node: &LogicalPlan) -> Option<(usize, &Arc<LogicalPlan>)> {
-    let Marked { purpose: Purpose::Shared(id), input } = Marked::of(node)? else { return None };
-    Some((*id, input))
-}
-
 /// What is shared within a recursive query may read the rows of its last step, and cannot be optimised apart from it.
 fn within_recursions(plan: &LogicalPlan) -> Result<HashSet<usize>> {
     let mut ids = HashSet::new();
     plan.apply_with_subqueries(|node| {
         let LogicalPlan::RecursiveQuery(_) = node else { return Ok(TreeNodeRecursion::Continue) };
         node.apply_with_subqueries(|part| {
-            ids.extend(shared(part).map(|(id, _)| id));
+            ids.extend(shared_id(part));
             Ok(TreeNodeRecursion::Continue)
         })?;
         Ok(TreeNodeRecursion::Jump)
@@ -160,6 +169,26 @@ fn note_uses(plan: &LogicalPlan, uses: &mut HashMap<usize, Vec<TableScan>>) -> R
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(())
+}
+
+/// Whether one run for all the uses would compute far more than a run for each, or rows that none of them reads and
+/// for which it may fail.
+fn is_better_copied(plan: &LogicalPlan, uses: &[TableScan]) -> Result<bool> {
+    let columns_tested = |scan: &TableScan| -> HashSet<String> {
+        let columns = scan.filters.iter().filter_map(|term| term.column_refs().into_iter().exactly_one().ok());
+        columns.map(|column| column.name.clone()).collect()
+    };
+    let is_partial = |scan: &TableScan| scan.fetch.is_some() || !scan.filters.is_empty();
+    let terms = uses.iter().flat_map(|scan| &scan.filters).collect_vec();
+    let common = uses.iter().map(columns_tested).reduce(|all, own| &all & &own).unwrap_or_default();
+    let is_narrowed = !common.is_empty() && terms.len() <= MAX_TERMS && terms.iter().all(|term| cannot_fail(term));
+    let mut is_risky = false;
+    plan.apply_with_subqueries(|node| {
+        is_risky |= node.expressions().iter().any(may_fail);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let is_wasteful = uses.iter().all(is_partial) && !is_narrowed;
+    Ok((is_wasteful || is_risky && uses.iter().any(is_partial)) && !runs_may_differ(plan))
 }
 
 /// Keeps `columns`, of the rows that some use may want.

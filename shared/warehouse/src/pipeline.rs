@@ -142,6 +142,7 @@ impl Pipeline {
                     Err(error) if error.state == SqlState::OUT_OF_MEMORY && !watched.used => error,
                     outcome => return outcome,
                 };
+            warehouse.machine.released().await;
             if tries_alone > 0 && turn.was_crowded() {
                 (turn, tries_alone) = (turn.again_alone().await, tries_alone - 1);
             } else if hashes && layout == Layout::Local {
@@ -149,7 +150,6 @@ impl Pipeline {
             } else {
                 return Err(error);
             }
-            warehouse.machine.released().await;
             plan = self.physical(new_engine.insert(Engine::new(warehouse, session, layout)), layout).await?;
         }
     }

@@ -32,6 +32,8 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const PATIENCE_FACTOR_WHEN_TIGHT: u32 = 4;
 /// How long the queue stands still before and after a statement that needs all the memory.
 const PATIENCE_FOR_ALONE: Duration = Duration::from_secs(30);
+/// Those that run are in nobody's way if they hold less than one part in so many of the memory.
+const HARMLESS_PARTS: u64 = 16;
 /// Memory is freed, and time passes, without notice.
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 /// A want of memory halves the places. One comes back each time that this many statements have left.
@@ -119,19 +121,23 @@ impl Queue {
         let lane = if class == Class::Small { &self.small } else { &self.large };
         let _door = lane.door.lock().await;
         loop {
-            let is_tight = self.pool.reserved() as u64 > self.pool_bytes / 2;
+            let (is_tight, is_free) = (self.holds_over(2), !self.holds_over(HARMLESS_PARTS));
             {
                 let mut room = self.room.lock();
                 if class == Class::Small && room.admits_small() {
                     return self.seat(&mut room, class);
                 }
-                if class != Class::Small && room.admits(class, is_tight) {
+                if class != Class::Small && room.admits(class, is_tight, is_free) {
                     room.moved = Instant::now();
                     return self.seat(&mut room, class);
                 }
             }
             let _ = tokio::time::timeout(LOOK_INTERVAL, lane.has_changed.notified()).await;
         }
+    }
+
+    fn holds_over(&self, parts: u64) -> bool {
+        self.pool.reserved() as u64 > self.pool_bytes / parts
     }
 
     fn seat(&self, room: &mut Room, class: Class) -> Turn<'_> {
@@ -142,13 +148,14 @@ impl Queue {
 }
 
 impl<'a> Turn<'a> {
-    /// Whether others may have held memory which they will give back by themselves.
+    /// Whether others may have held memory which they will give back by themselves. Its own must be back already.
     pub fn was_crowded(&self) -> bool {
         let room = self.queue.room.lock();
         let is_alone = room.seats.get(&self.number).is_some_and(|seat| seat.class == Class::Alone);
         let mut others = room.seats.iter().filter(|(number, _)| **number != self.number).map(|(_, seat)| seat);
         room.departures != self.departures_before
-            || others.any(|seat| seat.is_at_work() && (seat.is_heavy() || !is_alone))
+            || self.queue.holds_over(HARMLESS_PARTS)
+                && others.any(|seat| seat.is_at_work() && (seat.is_heavy() || !is_alone))
     }
 
     /// Goes to the end of the queue, to run when no other does.
@@ -204,7 +211,7 @@ impl Room {
     }
 
     /// Whether the first of the large statements may enter. For that the oldest may have to give up its place.
-    fn admits(&mut self, class: Class, is_tight: bool) -> bool {
+    fn admits(&mut self, class: Class, is_tight: bool, is_free: bool) -> bool {
         let at_work = || self.seats.values().filter(|seat| seat.is_at_work());
         let [placed, overdue, alone] =
             [Class::Placed, Class::Overdue, Class::Alone].map(|it| at_work().filter(|seat| seat.class == it).count());
@@ -217,6 +224,7 @@ impl Room {
         }
         let factor = if is_tight || self.places < self.most_places { PATIENCE_FACTOR_WHEN_TIGHT } else { 1 };
         let patience = match class == Class::Alone || alone > 0 {
+            true if is_free => PATIENCE * PATIENCE_FACTOR_WHEN_TIGHT,
             true => PATIENCE_FOR_ALONE,
             false => PATIENCE * factor * (overdue as u32 + 1),
         };
@@ -330,6 +338,9 @@ mod tests {
     async fn a_crowded_statement_runs_again_alone() {
         let queue = queue(4);
         let (first, second) = (queue.enter(LARGE).await, queue.enter(LARGE).await);
+        assert!(!second.was_crowded());
+        let memory = MemoryConsumer::new("a join").register(&queue.pool);
+        memory.grow(100 << 20);
         assert!(second.was_crowded());
         let mut again = second.again_alone().boxed();
         assert!(tokio::time::timeout(Duration::from_secs(10), &mut again).await.is_err());
@@ -338,5 +349,13 @@ mod tests {
         let _small = queue.enter(0).await;
         assert!(!alone.was_crowded());
         assert_eq!(timed(queue.enter(LARGE)).await.1, 300);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_statement_that_holds_little_memory_keeps_none_from_running_alone() {
+        let queue = queue(4);
+        let (_long, second) = (queue.enter(LARGE).await, queue.enter(LARGE).await);
+        let (alone, tenths) = timed(second.again_alone()).await;
+        assert_eq!((tenths, alone.was_crowded()), (20, false));
     }
 }

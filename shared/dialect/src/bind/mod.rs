@@ -31,7 +31,7 @@ mod scope;
 mod select;
 mod set_operation;
 mod shapes;
-mod sharing;
+pub(crate) mod sharing;
 mod subquery;
 pub(crate) mod user_function;
 mod values;

@@ -18,13 +18,7 @@ use crate::operators::{Marked, Purpose};
 impl Binder<'_> {
     /// A plan whose copies all give the same rows.
     pub(super) fn repeatable(&mut self, plan: Arc<LogicalPlan>) -> Arc<LogicalPlan> {
-        let mut differs = false;
-        // The closure cannot fail.
-        let _ = plan.apply_with_subqueries(|node| {
-            differs |= may_differ(node);
-            Ok(if differs || shared_id(node).is_some() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
-        });
-        if differs { self.shared(plan) } else { plan }
+        if runs_may_differ(&plan) { self.shared(plan) } else { plan }
     }
 
     /// A WITH query's plan, whose copies share its joins and groupings. Each computes its own select list, for the rows
@@ -54,6 +48,17 @@ impl Binder<'_> {
         self.shared_plans += 1;
         Arc::new(Marked { purpose: Purpose::Shared(self.shared_plans), input }.into())
     }
+}
+
+/// Whether two runs of a plan could give different rows. What is shared within it runs once.
+pub fn runs_may_differ(plan: &LogicalPlan) -> bool {
+    let mut differs = false;
+    // The closure cannot fail.
+    let _ = plan.apply_with_subqueries(|node| {
+        differs |= may_differ(node);
+        Ok(if differs || shared_id(node).is_some() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
+    });
+    differs
 }
 
 /// Gives the optimiser back the plans that have turned out to run only once.
@@ -95,7 +100,7 @@ pub(super) fn unshare_single_uses(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(unshared?.data)
 }
 
-fn shared_id(node: &LogicalPlan) -> Option<usize> {
+pub fn shared_id(node: &LogicalPlan) -> Option<usize> {
     match Marked::of(node)?.purpose {
         Purpose::Shared(id) => Some(id),
         Purpose::Step { .. } | Purpose::Estimated { .. } => None,

@@ -11,9 +11,13 @@ use datafusion::logical_expr::{BinaryExpr, Case, Expr, Operator, lit};
 use mayfly_catalog::{Result, SqlType};
 
 use super::Typed;
+use crate::functions::ONLY_ROW;
 use crate::functions::documents::READERS;
 use crate::functions::keys::OPAQUE;
 use crate::{Arithmetic, Cast, IntoSql};
+
+/// Functions that have no result for many values of their first argument.
+const PARTIAL: &[&str] = &["to_date", "to_timestamp", "to_number", "strtol", "ln", "log", "sqrt"];
 
 /// In `b <> 0 AND a / b > 1`, hides from the division the rows that earlier terms about `b` have already decided.
 /// The same goes for a cast, as in `s ~ '^[0-9]+$' AND s::int > 1`.
@@ -58,10 +62,10 @@ pub(super) fn keep_lazy(mut case: Case, is_boolean: bool) -> Case {
     let results = || case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr);
     // A CASE of constants becomes a boolean one when it is compared with another.
     let may_be_rewritten = is_boolean || results().all(|result| result.as_literal().is_some());
-    let may_fail =
+    let has_calls =
         || conditions().skip(1).chain(results()).any(|expr| has(expr, |node| matches!(node, Expr::ScalarFunction(_))));
     let is_nested = || conditions().any(|expr| has(expr, |node| matches!(node, Expr::Case(_))));
-    if may_be_rewritten && (case.when_then_expr.len() > MAX_REWRITTEN_BRANCHES || may_fail() || is_nested()) {
+    if may_be_rewritten && (case.when_then_expr.len() > MAX_REWRITTEN_BRANCHES || has_calls() || is_nested()) {
         case.expr = Some(Box::new(lit(true)));
     }
     case
@@ -136,6 +140,15 @@ pub(crate) fn risky_operand(expr: &Expr) -> Option<usize> {
         (_, Some(Cast::Rounding | Cast::Truncating)) => Some(0),
         _ => READERS.contains(&call.name()).then_some(0),
     }
+}
+
+/// Whether it divides, converts or parses values, and so may fail for a row that some other step would keep from it.
+pub fn may_fail(expr: &Expr) -> bool {
+    has(expr, |node| {
+        let Expr::ScalarFunction(call) = node else { return false };
+        let place = risky_operand(node).or_else(|| PARTIAL.contains(&call.name()).then_some(0));
+        place.is_some_and(|place| call.args[place].as_literal().is_none()) || call.name() == ONLY_ROW.name
+    })
 }
 
 /// Whether a copy of the expression is cheap and gives the same answer.

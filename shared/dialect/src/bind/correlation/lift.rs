@@ -16,10 +16,8 @@ use datafusion::logical_expr::*;
 
 use super::is_correlated;
 use super::plans::{Plan, columns, filter, order_under, project, read_by, substitute, window_within};
-use crate::bind::cost::visit;
 use crate::bind::{Binder, column, from};
-use crate::functions::ONLY_ROW;
-use crate::rules::shields::risky_operand;
+use crate::rules::shields::may_fail;
 
 /// A plan that reads no parameters, and the conditions that pick from it the rows for one set of arguments.
 pub(super) struct Lifted {
@@ -137,13 +135,7 @@ fn lift_filter(node: &Filter, mut input: Lifted) -> Result<Option<Lifted>> {
 
 /// Whether an expression reads a parameter, or may fail for a row that a lifted condition would have kept from it.
 fn holds_back(expr: &Expr) -> bool {
-    let mut may_fail = false;
-    visit(expr, &mut |node| {
-        let Expr::ScalarFunction(call) = node else { return };
-        let is_risky = risky_operand(node).is_some_and(|place| call.args[place].as_literal().is_none());
-        may_fail |= is_risky || call.name() == ONLY_ROW.name;
-    });
-    may_fail || expr.contains_outer()
+    may_fail(expr) || expr.contains_outer()
 }
 
 /// The side that reads only the plan, the operator, and the side that reads only parameters.
