@@ -43,6 +43,7 @@ mod load;
 mod localstack;
 mod locks;
 mod look_ups;
+mod many_groups;
 mod parameters;
 mod queries;
 mod reference;

@@ -11,7 +11,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
 use crate::InstructionSet;
-use crate::simd::{prefetch, vectorized};
+use crate::simd::{mix, prefetch, vectorized};
 
 /// The key of a row that matches nothing.
 pub const NO_KEY: u64 = u64::MAX;
@@ -183,8 +183,7 @@ fn capacity_for(rows: usize) -> usize {
 fn homes(entries: &[Entry], seed: u64, keys: &[u64]) -> [usize; PREFETCHED] {
     let mut homes = [0; PREFETCHED];
     for (home, key) in homes.iter_mut().zip(keys) {
-        let product = u128::from(key ^ seed) * 0x9E37_79B9_7F4A_7C15;
-        let hash = (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93);
+        let hash = mix(seed, *key).wrapping_mul(0xD6E8_FEB8_6659_FD93);
         *home = ((u128::from(hash) * entries.len() as u128) >> 64) as usize;
         prefetch(&entries[*home]);
     }

@@ -1,4 +1,4 @@
-//! SIMD filters and aggregates over columns, and the tables of joins. No I/O, no DataFusion.
+//! SIMD filters and aggregates over columns, and the tables of joins and groupings. No I/O, no DataFusion.
 //!
 //! A [`Program`] says what to compute: a filter, grouping keys and measures, over exact integers and floats. An
 //! [`Aggregator`] compiles it anew for each row group, because the ranges of that row group's [`Column`]s decide
@@ -18,6 +18,7 @@ mod join;
 mod key_set;
 mod lanes;
 mod machine;
+mod numbering;
 mod program;
 mod simd;
 
@@ -27,6 +28,7 @@ pub use group::{Aggregator, Drain, Groups, Measured};
 pub use join::{JoinIndex, NO_KEY, NO_ROW};
 pub use key_set::KeySet;
 pub use machine::Rows;
+pub use numbering::Numbering;
 pub use program::{Arithmetic, Comparison, Expr, Id, Measure, Program, Rounding, float_of_rank, rank_of_float};
-pub use simd::InstructionSet;
 pub use simd::unpack::{unpack, unpack_deltas};
+pub use simd::{InstructionSet, mix};

@@ -8,6 +8,8 @@
 //!     Filter ← Scan: sales               FusedRows: sales  ◄─────┘ sieve
 //! ```
 
+mod group;
+mod integers;
 mod join;
 mod prepare;
 mod sifted;

@@ -20,6 +20,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use mayfly_kernels::KeySet;
 use mayfly_storage::{FusedRowsExec, FusedScanExec, FusedScans, Hints, Sieve, Top};
 
+use crate::group::GroupExec;
 use crate::join::JoinExec;
 use crate::sifted::sifted;
 use crate::{Expression, Plan};
@@ -102,7 +103,8 @@ fn replace(plan: Plan, hints: Hints) -> Result<Plan> {
         _ => visit(input, hints.clone()),
     });
     let inputs = inputs.collect::<Result<_>>()?;
-    replace_children_if_necessary(plan, inputs)
+    let plan = replace_children_if_necessary(plan, inputs)?;
+    Ok(GroupExec::in_place_of(&plan).map_or(plan, |own| Arc::new(own)))
 }
 
 /// A scan too small to split has its batches dealt out among the cores. They are better filtered first.

@@ -40,7 +40,7 @@ pub use compaction::Arrangement;
 pub use deletes::verify_deletes;
 pub use distribution::{Bucketing, ColocatedExec, RegroupExec};
 pub use edits::Edits;
-pub use fused::arrays::{Class, class_of, low_words};
+pub use fused::arrays::{Class, class_of, from_integers, low_words};
 pub use fused::{FuseScans, FusedCounts, FusedRowsExec, FusedScanExec, FusedScans};
 pub use hints::{Hints, Sieve, Top};
 pub use iceberg::{Export, is_exportable, is_stale, point_to_newest, pointer_of, verify_pointer};

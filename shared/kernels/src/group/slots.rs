@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::layout::{Addressing, Layout, Limits, Needs};
 use crate::lanes::BLOCK;
-use crate::simd::prefetch;
+use crate::simd::{mix, prefetch};
 
 pub struct Slots {
     pub layout: Layout,
@@ -83,10 +83,6 @@ impl Slots {
 
     #[inline(always)]
     fn home<const K: usize>(&self, key: [u64; K], capacity: usize) -> usize {
-        let mix = |hash: u64, word: u64| {
-            let product = u128::from(hash ^ word) * 0x9E37_79B9_7F4A_7C15;
-            product as u64 ^ (product >> 64) as u64
-        };
         mix(key.into_iter().fold(self.seed, mix), 0) as usize & (capacity - 1)
     }
 

@@ -74,6 +74,13 @@ pub fn prefetch<T>(place: &T) {
     let _ = place;
 }
 
+/// One step of a hash.
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    let product = u128::from(hash ^ word) * 0x9E37_79B9_7F4A_7C15;
+    product as u64 ^ (product >> 64) as u64
+}
+
 // The three shapes of loop. Slices as parameters tell the compiler that input and output do not overlap.
 
 #[inline(always)]

@@ -4,14 +4,15 @@ use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::take;
-use arrow::datatypes::DataType;
+use datafusion::common::exec_err;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::common::{exec_err, internal_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use itertools::Itertools;
-use mayfly_kernels::{InstructionSet, JoinIndex, NO_KEY, NO_ROW};
-use mayfly_storage::{Class, class_of, low_words};
+use mayfly_kernels::{InstructionSet, JoinIndex, NO_KEY, NO_ROW, mix};
+use mayfly_storage::low_words;
+
+use crate::integers::{is_narrow_integer, no_integer};
 
 /// Two keys of a billion share a 64-bit hash once in 40 times.
 const MAX_SEEDS: usize = 8;
@@ -83,7 +84,7 @@ impl Coding {
         match self {
             Coding::Packed(digits) => {
                 for (at, (key, &Digit { min, span, factor })) in keys.iter().zip(digits).enumerate() {
-                    let values = low_words(key).ok_or_else(|| internal_datafusion_err!("a key is no integer"))?;
+                    let values = low_words(key).ok_or_else(no_integer)?;
                     let digits = values.into_iter().map(|value| {
                         let offset = value.wrapping_sub(min) as u64;
                         if offset > span { NO_KEY } else { offset * factor }
@@ -100,8 +101,7 @@ impl Coding {
                     let mut hashes = vec![0; key.len()];
                     create_hashes([key], &RandomState::with_seed(*seed), &mut hashes)?;
                     for (code, hash) in codes.iter_mut().zip(hashes) {
-                        let product = u128::from(*code ^ hash) * 0x9E37_79B9_7F4A_7C15;
-                        *code = (product as u64 ^ (product >> 64) as u64).min(NO_KEY - 1);
+                        *code = mix(*code, hash).min(NO_KEY - 1);
                     }
                 }
             }
@@ -120,8 +120,7 @@ fn digits(keys: &[ArrayRef]) -> Option<(Vec<Digit>, u64)> {
     let (mut digits, mut factor) = (Vec::new(), 1u64);
     // The first key is the highest digit, so that rows which are sorted by their keys are sorted by their numbers.
     for key in keys.iter().rev() {
-        let is_wide = matches!(key.data_type(), DataType::Decimal128(19.., _));
-        let values = low_words(key).filter(|_| class_of(key.data_type()) == Some(Class::Integer) && !is_wide)?;
+        let values = low_words(key).filter(|_| is_narrow_integer(key.data_type()))?;
         let bounds = match key.nulls() {
             Some(nulls) => nulls.valid_indices().map(|row| values[row]).minmax().into_option(),
             None => values.iter().copied().min().zip(values.iter().copied().max()),
