@@ -70,6 +70,17 @@ fn rows_that_count_without_a_match_are_kept() {
 }
 
 #[test]
+fn a_group_never_loses_the_rows_of_only_one_branch_of_a_union() {
+    let sql = format!(
+        "select count(share) from {FEW} join
+         (select k, 100 / sum(n) share from
+             (select k, count(*) n from facts group by k union all select k, 0 from generate_series(0, 499) g(k) group by k)
+          group by k) shares using (k)"
+    );
+    shuffled(&facts_and_keys(), EAGER, &sql, "5");
+}
+
+#[test]
 fn a_scan_waits_only_for_keys_that_may_leave_something_out() {
     let mut db = sized(&facts_and_keys(), Sizing { filtered_bytes: 0, ..EAGER });
     db.run("set fanout to 4");

@@ -39,7 +39,7 @@ impl Filters<'_> {
         let Some(join) = plan.downcast_ref::<HashJoinExec>().filter(|join| drops_unmatched(join)) else { return };
         for [build, probe] in key_columns(join) {
             let sources = origins(&join.left, build, Purpose::Keys, self.nodes);
-            for target in self.targets(&join.right, probe) {
+            for target in self.targets(&join.right, probe, Purpose::Sifting) {
                 if let Some(source) = sources.iter().find(|source| self.is_worth(**source, target.stage)) {
                     self.add(*source, target);
                 }
@@ -52,18 +52,19 @@ impl Filters<'_> {
         let is_worth = |target: &Origin| self.is_telling(&[&join.left], target.stage);
         drops_unmatched(join)
             && readers(&join.left).is_empty()
-            && key_columns(join).any(|[_, probe]| self.targets(&join.right, probe).iter().any(is_worth))
+            && key_columns(join)
+                .any(|[_, probe]| self.targets(&join.right, probe, Purpose::Sifting).iter().any(is_worth))
     }
 
     /// The stages in which a scan gives the values of a column of `plan`, and whose rows go nowhere else.
-    fn targets(&self, plan: &Plan, column: usize) -> Vec<Origin> {
+    fn targets(&self, plan: &Plan, column: usize, purpose: Purpose) -> Vec<Origin> {
         let mut targets = Vec::new();
-        for origin in origins(plan, column, Purpose::Sifting, self.nodes) {
+        for origin in origins(plan, column, purpose, self.nodes) {
             let Stage { plan, is_shared, .. } = &self.stages[origin.stage];
             if !is_shared {
                 let is_large = self.largest_scan(plan) >= self.sizing.filtered_bytes;
                 targets.extend((is_large && reaches_scan(plan, origin.column)).then_some(origin));
-                targets.extend(self.targets(plan, origin.column));
+                targets.extend(self.targets(plan, origin.column, origin.purpose));
             }
         }
         targets

@@ -79,6 +79,7 @@ pub(crate) async fn set_of(
             None => all = Some(part),
         }
     }
-    let is_light = |set: &KeySet| set.bytes() as u64 <= SMALL_SET_BYTES.max(task_bytes / 2);
+    // A row that it leaves out is neither written nor read again.
+    let is_light = |set: &KeySet| set.bytes() as u64 <= SMALL_SET_BYTES.max(2 * task_bytes);
     Ok(all.and_then(Keys::into_set).filter(is_light).map(Arc::new))
 }

@@ -20,27 +20,34 @@ const TRANSPARENT: &[&str] =
 pub(crate) struct Origin {
     pub stage: usize,
     pub column: usize,
+    /// What holds of it, and so what to ask of its own origins.
+    pub purpose: Purpose,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Purpose {
     /// Each origin has all of the column's values that are not NULL.
     Keys,
     /// An origin may lose its rows with some value. The plan then loses its own rows with that value, and no others.
     Sifting,
+    /// The same beneath an aggregate, where it must lose all of them: a group that had lost only those of one branch of
+    /// a union would have totals that the query never had.
+    SiftingGroups,
 }
 
 /// Those on a join's build side come first.
 pub(crate) fn origins(plan: &Plan, column: usize, purpose: Purpose, nodes: &dyn Nodes) -> Vec<Origin> {
     if let Some(reader) = plan.downcast_ref::<ExchangeExec>() {
-        return vec![Origin { stage: reader.stage, column }];
+        return vec![Origin { stage: reader.stage, column, purpose }];
     }
-    let (inputs, sifts) = (plan.children(), purpose == Purpose::Sifting);
-    let sources: Vec<(usize, usize)> = if sifts && plan.fetch().is_some() {
+    let purpose =
+        if purpose == Purpose::Sifting && plan.is::<AggregateExec>() { Purpose::SiftingGroups } else { purpose };
+    let inputs = plan.children();
+    let sources: Vec<(usize, usize)> = if purpose != Purpose::Keys && plan.fetch().is_some() {
         Vec::new()
     } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
         through_join(join, column)
-    } else if sifts && ["InterleaveExec", "UnionExec"].contains(&plan.name()) {
+    } else if purpose == Purpose::Sifting && ["InterleaveExec", "UnionExec"].contains(&plan.name()) {
         (0..inputs.len()).map(|input| (input, column)).collect()
     } else {
         Vec::from_iter(through_one_input(plan, column, nodes).map(|column| (0, column)))

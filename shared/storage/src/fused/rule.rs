@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -13,7 +14,11 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
+use super::derived::Derived;
 use super::{FusedScanExec, Plan};
+
+/// The kernels number every entry of every dictionary, whichever rows count. That pays only if strings come back often.
+const MAX_WORDS: usize = 1 << 15;
 
 /// Fuses each first-stage aggregate that has only projections and filters between it and a scan. It must run last.
 #[derive(Debug)]
@@ -49,12 +54,24 @@ fn fuse(node: &Plan) -> Result<Option<Plan>> {
     };
     let (keys, input) = (aggregate.group_expr(), without_round_robin(aggregate.input())?);
     let partial: Plan = Arc::new(stage(AggregateMode::Partial, keys.clone(), aggregate.filter_expr().to_vec(), input)?);
-    let Some(fused) = FusedScanExec::new(&partial) else { return Ok(None) };
+    let Some(fused) = FusedScanExec::new(&partial).filter(|fused| !has_too_many_words(fused)) else { return Ok(None) };
     let Some(last_mode) = last_mode else {
         return Ok((fused.schema() == node.schema()).then(|| Arc::new(fused) as Plan));
     };
     let last = stage(last_mode, keys.as_final(), vec![None; aggregate.aggr_expr().len()], Arc::new(fused))?;
     Ok((last.schema() == node.schema()).then(|| Arc::new(last.with_limit_options(aggregate.limit_options())) as Plan))
+}
+
+/// Whether it would number the strings of a column that has a great many. A function's results may be far fewer.
+fn has_too_many_words(fused: &FusedScanExec) -> bool {
+    let is_whole = |Derived { expr, .. }: &Derived| {
+        expr.children().is_empty()
+            || expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|it| it.name() == "trim_blanks")
+    };
+    let numbered = fused.translation.derived.iter().filter(|it| it.vocabulary.is_some() && is_whole(it));
+    let mut columns =
+        numbered.filter_map(|it| Some(&fused.scan.statistics.column_statistics[it.source.as_ref()?.column]));
+    columns.any(|column| column.distinct_count.get_value().is_some_and(|count| *count > MAX_WORDS))
 }
 
 /// A scan too small to split has its batches dealt out among the cores. The kernels are faster on one.
