@@ -126,10 +126,12 @@ fn large_row_groups_with_many_groups_stay_right_in_little_memory() {
         format!("select count(*), sum(c * c), sum(s % 1000), sum(w % 1000), min(t) from ({groups})")
     };
     let totals = "select sum(n), sum(wide / 7), max(money), min(f), count(word) from large where word not like '%77%'";
-    for sql in [totals.to_owned(), grouped("n"), grouped("wide"), grouped("word"), grouped("f, wide % 3, tag")] {
+    for sql in [totals.to_owned(), grouped("n"), grouped("wide"), grouped("upper(word)"), grouped("f, wide % 3, tag")] {
         assert_eq!(fused_lines(&mut fused, &sql), plain.lines(&sql), "{sql}");
         assert!((1..=SMALL_MEMORY_BYTES / 4).contains(&fused.warehouse.fused_counts().cached_bytes));
     }
+    assert!(!fused.lines(&format!("explain {}", grouped("word"))).concat().contains("FusedScan"));
+    assert_eq!(fused.lines(&grouped("word")), plain.lines(&grouped("word")));
     fused.run("set fanout to 3");
     assert_eq!(fused_lines(&mut fused, &grouped("n % 5000")), plain.lines(&grouped("n % 5000")));
 }

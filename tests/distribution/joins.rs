@@ -28,7 +28,7 @@ fn joins_groups_and_windows_on_the_key_need_no_shuffle() {
         ("select a.v, b.v from a join b on a.k = b.k + 1", 2),
         ("select a.v, e.v from a join even e on a.k = e.k", 2),
         // The first join's rows are shuffled to meet the other table's.
-        ("select a.v, b.v, e.v from a left join c b on a.k = b.k left join even e on a.k = e.k", 2),
+        ("select a.v, b.v, e.v from a left join c b on a.k = b.k left join even e on a.k = e.k and b.v < e.v", 2),
         ("select k, v % 2, count(*) from a group by rollup (k, v % 2)", 1),
     ];
     let found: Vec<_> = cases.iter().map(|(sql, _)| (*sql, shuffles(&mut db, sql, 4))).collect();

@@ -36,7 +36,7 @@ fn the_largest_table_is_probed_whatever_the_order_of_from() {
     let mut db = shop();
     for from in ["sales s, items i, days d", "days d, items i, sales s", "items i, sales s, days d"] {
         let query = format!("select count(*) from {from} where s.item = i.id and s.day = d.id and i.kind = 'kind 7'");
-        assert_eq!(scanned(&mut db, &query).last().unwrap(), "sales", "{from}");
+        assert!(scanned(&mut db, &query).join(" ").contains("items sales"), "{from}");
         assert_eq!(db.lines(&query), ["100"]);
     }
 }

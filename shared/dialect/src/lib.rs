@@ -26,6 +26,7 @@ pub mod hive;
 mod limits;
 mod lookups;
 mod names;
+mod null_keys;
 mod operators;
 mod optimizer;
 mod parameters;

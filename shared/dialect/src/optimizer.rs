@@ -1,15 +1,19 @@
-//! DataFusion's optimiser, without the two steps in which it changes answers.
+//! DataFusion's optimiser, without the steps in which it changes answers.
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, FunctionalDependencies, Result};
 use datafusion::logical_expr::{Aggregate, Expr, Join, LogicalPlan, Projection, Window};
+use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
 use datafusion::optimizer::eliminate_join::EliminateJoin;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+
+use crate::null_keys::{ExtractKeys, SeparateJoins};
 
 pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     let trusting: [&dyn OptimizerRule; 3] =
@@ -19,7 +23,12 @@ pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         if trusting.iter().any(|other| other.name() == rule.name()) {
             rules.push(Arc::new(ForgetDependencies));
         }
-        if rule.name() == PushDownFilter::new().name() {
+        if rule.name() == EliminateCrossJoin::new().name() {
+            rules.push(Arc::new(SeparateJoins));
+        }
+        if rule.name() == ExtractEquijoinPredicate::new().name() {
+            rules.push(Arc::new(ExtractKeys(ExtractEquijoinPredicate::new())));
+        } else if rule.name() == PushDownFilter::new().name() {
             rules.push(Arc::new(PushFiltersToTotals(PushDownFilter::new())));
         } else {
             rules.push(rule);

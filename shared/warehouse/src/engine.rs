@@ -119,6 +119,7 @@ pub(crate) struct Engine {
     /// For the rows that go to the client.
     pub printing: Style,
     counts: Arc<ScanCounts>,
+    layout: Layout,
 }
 
 impl Engine {
@@ -143,7 +144,7 @@ impl Engine {
             .with_physical_optimizer_rules(physical_rules(session, layout))
             .build();
         state.mark_start_execution();
-        Self { state, environment, printing: session.style(), counts }
+        Self { state, environment, printing: session.style(), counts, layout }
     }
 
     /// From now on a COPY notes its bad rows in the ledger and goes on, so its report must be settled.
@@ -155,6 +156,10 @@ impl Engine {
 
     /// The last step before a plan runs in this process.
     pub fn prepare(&self, plan: Plan) -> Result<Plan> {
+        // Our scans decode whole row groups, where DataFusion's hold a page.
+        if self.layout == Layout::Spilling {
+            return Ok(plan);
+        }
         mayfly_operators::prepare(plan, Vec::new(), &self.state.task_ctx()).sql()
     }
 

@@ -344,6 +344,10 @@ fn split_part(args: &Args) -> Result<ArrayRef> {
     args.map_slices(|row| match (part(row), delimiter(row)) {
         (..=0, _) => Err(invalid_argument("the part number of split_part must be greater than 0")),
         (part, "") => Ok(if part == 1 { text(row) } else { "" }),
+        // A search for one character takes no time to set up.
+        (part, delimiter) if let Ok(one) = delimiter.parse::<char>() => {
+            Ok(text(row).split(one).nth(part as usize - 1).unwrap_or_default())
+        }
         (part, delimiter) => Ok(text(row).split(delimiter).nth(part as usize - 1).unwrap_or_default()),
     })
 }
