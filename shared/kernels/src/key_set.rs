@@ -1,6 +1,7 @@
 //! The keys of a join's build side, in a form that a scan can test quickly.
 
-use serde::{Deserialize, Serialize};
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::column::Kind;
 use crate::lanes::{BLOCK, Lane, with_lane};
@@ -15,6 +16,8 @@ const MAX_BITS: u64 = 1 << 28;
 const MAX_BITS_PER_KEY: u64 = 256;
 /// With two bits set for each, about one in 150 other keys passes.
 const BLOOM_BITS_PER_KEY: usize = 32;
+/// With fewer than this, one in 20 would.
+const LEAST_BLOOM_BITS_PER_KEY: usize = 8;
 const MIN_BLOOM_WORDS: usize = 1 << 12;
 /// A range of more words than this is taken to hold some keys, and not all.
 const MAX_SEARCHED_WORDS: usize = 1 << 12;
@@ -27,26 +30,31 @@ pub struct KeySet {
     max: i64,
     /// The words are a Bloom filter. Otherwise they have a bit for each number from `min`, and one more that is 0.
     is_hashed: bool,
+    #[serde(serialize_with = "write_words", deserialize_with = "read_words")]
     words: Vec<u32>,
 }
 
 impl KeySet {
-    pub fn of(set: InstructionSet, keys: &[i64]) -> KeySet {
+    /// `None` if no useful set fits in `most_bytes`.
+    pub fn of(set: InstructionSet, keys: &[i64], most_bytes: usize) -> Option<KeySet> {
         let (min, max) = vectorized!(set, keys.iter().fold((i64::MAX, i64::MIN), |(a, b), &v| (a.min(v), b.max(v))));
         let span = if keys.is_empty() { 0 } else { max.abs_diff(min) };
-        let is_hashed = span >= (MAX_BITS_PER_KEY * keys.len() as u64).clamp(SMALL_BITS, MAX_BITS);
+        let most_words = (most_bytes / 4).clamp(MIN_BLOOM_WORDS, MAX_BITS as usize / 32);
+        let is_hashed = span >= (MAX_BITS_PER_KEY * keys.len() as u64).max(SMALL_BITS).min(32 * most_words as u64);
         let count = match is_hashed {
             true => (keys.len() * BLOOM_BITS_PER_KEY / 32)
-                .clamp(MIN_BLOOM_WORDS, MAX_BITS as usize / 32)
-                .next_power_of_two(),
+                .max(MIN_BLOOM_WORDS)
+                .next_power_of_two()
+                .min(1 << most_words.ilog2()),
             false => (span as usize + 1) / 32 + 1,
         };
+        (!is_hashed || 32 * count >= LEAST_BLOOM_BITS_PER_KEY * keys.len()).then_some(())?;
         let mut set = KeySet { min, max, is_hashed, words: vec![0; count] };
         for &key in keys {
             let (word, bits) = set.place(key);
             set.words[word as usize] |= bits;
         }
-        set
+        Some(set)
     }
 
     /// Memory held.
@@ -117,6 +125,14 @@ impl KeySet {
             )
         })
     }
+}
+
+fn write_words<S: Serializer>(words: &[u32], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytemuck::cast_slice(words))
+}
+
+fn read_words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u32>, D::Error> {
+    Ok(Bytes::deserialize(deserializer)?.as_chunks().0.iter().map(|word| u32::from_ne_bytes(*word)).collect())
 }
 
 /// A word among a power of two, and two bits of it.

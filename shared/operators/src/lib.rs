@@ -15,7 +15,6 @@ mod prepare;
 mod sifted;
 
 pub use mayfly_kernels::KeySet;
-pub use mayfly_storage::Keys;
 pub use prepare::{prepare, reaches_scan, repeated};
 
 type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
-use mayfly_operators::{Keys, reaches_scan};
+use mayfly_operators::reaches_scan;
+use mayfly_storage::Keys;
 use serde::{Deserialize, Serialize};
 
 use crate::branches::{any_node, leaves};

@@ -16,9 +16,10 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use mayfly_catalog::{Error, Store};
 use mayfly_dialect::{IntoDataFusion, size_of_rows};
+use mayfly_storage::unshared;
 
 use crate::exchange::{ExchangeExec, Spread};
-use crate::narrow::{batch_of, unshared, widened};
+use crate::narrow::{batch_of, widened};
 use crate::outbox::ROW_BYTES;
 use crate::pieces::{Piece, Portion};
 use crate::places;
@@ -84,8 +85,8 @@ impl Decoder {
                 batch = filter_record_batch(&batch, &BooleanArray::new(is_own, None))?;
                 is_sparse = true;
             }
-            let columns = batch.columns()[..self.schema.fields().len()].iter();
-            let columns = if is_sparse { columns.map(unshared).collect() } else { columns.cloned().collect() };
+            let columns = batch.columns()[..self.schema.fields().len()].iter().cloned();
+            let columns = if is_sparse { columns.map(unshared).collect() } else { columns.collect() };
             Ok(batch_of(self.schema.clone(), columns, batch.num_rows())?)
         };
         Ok(stream::iter(StreamReader::try_new(content.reader(), None)?).map(decode).boxed())

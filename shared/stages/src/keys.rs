@@ -6,7 +6,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use futures::{StreamExt, TryStreamExt, stream};
 use mayfly_catalog::{Result, Store};
-use mayfly_operators::{KeySet, Keys};
+use mayfly_operators::KeySet;
+use mayfly_storage::Keys;
 use serde::{Deserialize, Serialize};
 
 use crate::{Parcel, Ticket};
@@ -79,7 +80,5 @@ pub(crate) async fn set_of(
             None => all = Some(part),
         }
     }
-    // A row that it leaves out is neither written nor read again.
-    let is_light = |set: &KeySet| set.bytes() as u64 <= SMALL_SET_BYTES.max(2 * task_bytes);
-    Ok(all.and_then(Keys::into_set).filter(is_light).map(Arc::new))
+    Ok(all.and_then(|keys| keys.into_set(SMALL_SET_BYTES.max(task_bytes) as usize)).map(Arc::new))
 }

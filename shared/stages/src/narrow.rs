@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::concat;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Field, Int32Type, Int64Type, Schema, SchemaRef};
 use arrow::error::ArrowError;
@@ -39,19 +39,6 @@ pub(crate) fn widened(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordB
         _ => array.clone(),
     };
     batch_of(schema.clone(), batch.columns().iter().zip(schema.fields()).map(widen).collect(), batch.num_rows())
-}
-
-/// The same values without the rest of the buffers that their views point into, which would all be written.
-pub(crate) fn unshared(array: &ArrayRef) -> ArrayRef {
-    match array.data_type() {
-        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
-        DataType::List(_) => {
-            let (field, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
-            Arc::new(ListArray::new(field, offsets, unshared(&values), nulls))
-        }
-        _ => array.clone(),
-    }
 }
 
 /// There may be no columns.

@@ -12,11 +12,12 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use datafusion::common::runtime::SpawnedTask;
 use mayfly_catalog::{Error, Result, Store};
 use mayfly_dialect::{IntoSql, size_of_rows};
+use mayfly_storage::unshared;
 use serde::{Deserialize, Serialize};
 
 use crate::exchange::Spread;
 use crate::keys::{Gatherer, Wanted};
-use crate::narrow::{Narrower, batch_of, unshared};
+use crate::narrow::{Narrower, batch_of};
 use crate::pieces::{Output, Piece};
 use crate::ticket::new_object;
 use crate::{Parcel, Receipt, Ticket, places};
@@ -164,7 +165,7 @@ impl Outbox {
             }
             None => Draft::new(schema.clone(), &self.store)?,
         };
-        draft.writer.write(&batch_of(schema, batch.columns().iter().map(unshared).collect(), rows)?)?;
+        draft.writer.write(&batch_of(schema, batch.columns().iter().cloned().map(unshared).collect(), rows)?)?;
         (draft.rows, draft.bytes) =
             (draft.rows + rows as u64, draft.bytes + (size_of_rows(batch) + saved * rows) as u64);
         self.draft_bytes += draft.size();

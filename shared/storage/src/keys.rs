@@ -44,8 +44,8 @@ impl Keys {
         });
     }
 
-    pub fn into_set(self) -> Option<KeySet> {
-        Some(KeySet::of(InstructionSet::best(), &self.numbers?))
+    pub fn into_set(self, most_bytes: usize) -> Option<KeySet> {
+        KeySet::of(InstructionSet::best(), &self.numbers?, most_bytes)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, GenericByteViewArray};
+use arrow::array::{ArrayRef, AsArray, GenericByteViewArray, ListArray};
 use arrow::datatypes::{ByteViewType, DataType};
 
 /// A dictionary of this size is cheaper to share than to copy from.
@@ -24,6 +24,10 @@ pub fn unshared(array: ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::Utf8View => Arc::new(array.as_string_view().gc()),
         DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
+        DataType::List(_) => {
+            let (field, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::new(field, offsets, unshared(values), nulls))
+        }
         _ => array,
     }
 }

@@ -68,7 +68,15 @@ pub fn plan_change(
             None => binder.beside_sources(tree, target)?,
         };
         let has_copies = joined.copy.constant().is_none();
+        let is_optional = repetition.is_some() && joined.position.expr.nullable(joined.rows.plan.schema()).sql()?;
         let rows = binder.effects(joined, &tree.clauses)?;
+        // Only now is it known that this is no self-join.
+        if is_optional {
+            return Err(Error::new(
+                SqlState::FEATURE_NOT_SUPPORTED,
+                "the target of an UPDATE cannot be the optional side of an outer join; move that join into a subquery",
+            ));
+        }
         Ok::<_, Error>(PlannedChange { has_copies: has_copies && rows.fields.len() > 1, plan: binder.finish(rows)? })
     };
     let Some(repetition) =
@@ -142,12 +150,6 @@ impl Binder<'_> {
         target: &'t Target,
     ) -> Result<Joined<'t>> {
         let joined = Joined::new(self.from(sources, None)?, target)?;
-        if joined.position.expr.nullable(joined.rows.plan.schema()).sql()? {
-            return Err(Error::new(
-                SqlState::FEATURE_NOT_SUPPORTED,
-                "the target of an UPDATE cannot be the optional side of an outer join; move that join into a subquery",
-            ));
-        }
         self.filtered(tree, joined)
     }
 

@@ -127,7 +127,7 @@ async fn fill(sieve: Sieve, values: ArrayRef, nulls_are_equal: bool, memory: Arc
     let keys = Keys::new(values.data_type()).filter(|_| !nulls_are_equal || values.null_count() == 0);
     let set = keys.and_then(|mut keys| {
         keys.add(&values);
-        keys.into_set()
+        keys.into_set(usize::MAX)
     });
     sieve.fill(set.filter(|set| memory.try_grow(set.bytes()).is_ok()).map(Arc::new));
     Ok(())

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlan;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -30,7 +31,7 @@ use crate::row_group::{Origin, RowGroup};
 use crate::scan::store_of;
 use crate::{ScanExec, position};
 
-/// What a partition may add to the cache of chunks never used before. Fresh memory can cost more than decoding local
+/// What a scan may add, for each core, to the cache of chunks never used before. Fresh memory can cost more than decoding local
 /// files again, and many scans are never repeated. A bucket is slow and charges for each read, so it has no such limit.
 const LOCAL_FIRST_USE_BYTES: usize = 32 << 20;
 
@@ -95,9 +96,16 @@ impl Reader {
         let shared = context.session_config().get_extension::<FusedScans>();
         let shared = shared.ok_or_else(|| Error::internal("the session has no column cache"))?;
         let (store, gate) = (store_of(context)?, Arc::new(Gate::new(hints)));
+        let partitions_per_core =
+            scan.properties().partitioning.partition_count().div_ceil(context.session_config().target_partitions());
         let reader = Arc::new(Reader {
             unread: Arc::new(Decoded::Numbers(Column::from_integers(shared.set, &[]))),
-            first_use_bytes: if store.is_local() { LOCAL_FIRST_USE_BYTES } else { usize::MAX }.into(),
+            first_use_bytes: if store.is_local() {
+                LOCAL_FIRST_USE_BYTES / partitions_per_core.max(1)
+            } else {
+                usize::MAX
+            }
+            .into(),
             had_rows: gate.best.is_none().into(),
             gate: gate.clone(),
             shared,
