@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use itertools::Itertools;
 use mayfly_catalog::Requests;
 use mayfly_warehouse::bill::{Function, Prices, Usage};
 
@@ -73,9 +74,10 @@ pub struct Figures {
     pub demands: Demands,
 }
 
-/// For each folder in a wave: how many tasks read it, and how many write to the statement's.
+/// The tasks of a wave.
 struct Crowd {
-    readers: HashMap<Option<usize>, f64>,
+    /// For each folder, the requests of each task that reads it.
+    readers: HashMap<Option<usize>, Vec<f64>>,
     /// The share of the wave's tasks that run at any one time.
     running: f64,
     writers: f64,
@@ -130,8 +132,8 @@ impl Figures {
     /// `warm` is the most functions that have run at once so far.
     fn wave(&mut self, wave: &Wave, warm: &mut usize, assumed: &Assumptions) {
         let workers: usize = wave.groups.iter().map(|group| group.at_once.min(group.tasks.len())).sum();
-        let (tasks, mut readers) = (wave.loads().count(), HashMap::new());
-        wave.loads().flat_map(|load| load.gets.keys()).for_each(|folder| *readers.entry(*folder).or_default() += 1.0);
+        let tasks = wave.loads().count();
+        let readers = wave.loads().flat_map(|load| load.gets.clone()).into_group_map();
         let crowd = Crowd { readers, running: workers as f64 / tasks as f64, writers: workers as f64 };
         let start = if workers > *warm { assumed.cold_start_seconds } else { 0.0 };
         *warm = workers.max(*warm);
@@ -187,10 +189,11 @@ impl Figures {
 }
 
 impl Load {
-    /// Computing is not taken to overlap the network. Tasks share a prefix's rate, and are billed while they wait.
+    /// Computing is not taken to overlap the network. Tasks share a prefix's rate equally until they are done, and are billed
+    /// while they wait.
     fn seconds(&self, crowd: &Crowd, assumed: &Assumptions) -> f64 {
-        let paced = self.gets.iter().map(|(folder, gets)| gets * crowd.readers[folder] * crowd.running);
-        let paced = paced.fold(0.0, f64::max) / GETS_PER_PREFIX_SECOND;
+        let meanwhile = |(folder, own): (_, &f64)| crowd.readers[folder].iter().map(|gets| gets.min(*own)).sum::<f64>();
+        let paced = self.gets.iter().map(meanwhile).fold(0.0, f64::max) * crowd.running / GETS_PER_PREFIX_SECOND;
         let paced = paced.max(self.puts * crowd.writers / PUTS_PER_PREFIX_SECOND) / assumed.prefixes;
         let waiting = (self.gets.values().sum::<f64>() / assumed.requests_at_once).ceil() * assumed.request_seconds;
         let moving = (self.fetched_bytes + self.written_bytes) / NETWORK_BYTES_PER_SECOND;

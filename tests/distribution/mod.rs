@@ -50,7 +50,7 @@ fn shuffles(db: &mut Db, sql: &str, fanout: usize) -> usize {
     let cut = db.run(sql);
     db.run("set fanout to 1");
     let (expected, found) = (whole.lines().into_iter().sorted(), cut.lines().into_iter().sorted());
-    let difference = expected.zip_longest(found).find(|pair| !pair.clone().both().is_some_and(|(a, b)| a == b));
+    let difference = expected.zip_longest(found).find(|pair| pair.clone().both().is_none_or(|(a, b)| a != b));
     assert!(difference.is_none(), "{difference:?} with fanout {fanout} in {sql}\n{plan}");
     plan.matches("RepartitionExec").count()
 }

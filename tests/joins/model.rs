@@ -23,9 +23,11 @@ struct Rows {
     rows: Vec<Row>,
 }
 
+type Test = Box<dyn Fn(&[Option<i64>]) -> bool>;
+
 struct Condition {
     sql: String,
-    holds: Box<dyn Fn(&[Option<i64>]) -> bool>,
+    holds: Test,
 }
 
 const WIDTH: usize = 1 + COLUMNS.len();

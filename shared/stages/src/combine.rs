@@ -88,8 +88,13 @@ impl<'a> Combining<'a> {
     }
 }
 
+/// Its tasks hold no hash tables, so they have room for larger objects, which take fewer requests to read.
+pub(crate) fn object_bytes(Sizing { object_bytes, held_bytes, .. }: Sizing) -> u64 {
+    held_bytes.clamp(object_bytes, object_bytes.saturating_mul(4))
+}
+
 /// About how many objects the step would write.
 fn objects_after(output: &Output, policy: &Policy) -> u64 {
     let volume = output.volume();
-    volume.stored_bytes.div_ceil(policy.sizing.object_bytes).max(policy.tasks_by_size(volume.work()) as u64)
+    volume.stored_bytes.div_ceil(object_bytes(policy.sizing)).max(policy.tasks_by_size(volume.work()) as u64)
 }

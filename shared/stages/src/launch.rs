@@ -9,6 +9,7 @@ use mayfly_dialect::IntoSql;
 
 use crate::branches::branches;
 use crate::broadcast::shuffle_instead;
+use crate::combine;
 use crate::cut::cut_from;
 use crate::deal::{Dealer, Share};
 use crate::empty::gives_nothing;
@@ -53,7 +54,8 @@ impl Job {
             let source = combining.reader.stage;
             if !std::mem::replace(&mut self.stages[source].is_combined, true) {
                 let shares = combining.shares(site.folder, &policy);
-                let brief = self.brief(source, combining.plan(), combining.slots, shares.len(), site)?;
+                let mut brief = self.brief(source, combining.plan(), combining.slots, shares.len(), site)?;
+                brief.writing.object_bytes = combine::object_bytes(policy.sizing) as usize;
                 self.start(source, &brief, shares, site, parcel)?;
                 must_wait = true;
             }
