@@ -29,8 +29,10 @@ from rig import Failed, load_mayfly, make, mayfly_command, output, parse, print_
 from tables import schema_of
 
 REPEATED_MS, LOST_PERCENT = 5, 10
-REPEATS = 5
-CLIENTS = [1, 2, 4, 8, 16, 32, 64]
+REPEATS, NEW_PROCESSES = 25, 5
+CLIENTS = [1, 2, 4, 16, 64]
+# A shared machine's speed drifts, so the numbers of clients take turns.
+PASSES = 3
 # The longest texts, and those that take longest to plan.
 TPCDS_QUERIES = ["4", "11", "14", "23", "49", "64", "66", "75", "88"]
 DOUBLE_OID = 701
@@ -40,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="`repeat` or `serve` (default: both)")
     parser.add_argument("--clients", type=int, nargs="+", default=CLIENTS)
-    parser.add_argument("--rounds", type=int, default=12, help="how often each number of clients runs all 22 queries")
+    parser.add_argument("--rounds", type=int, default=12, help="how often a pass runs all 22 queries")
     parser.add_argument("--memory-limit", help="the server's, such as 2GB")
     arguments = parse(parser, scale=1)
     if unknown := set(arguments.parts) - {"repeat", "serve"}:
@@ -82,20 +84,22 @@ def time_repeats(arguments: argparse.Namespace, suites: list[Suite]) -> bool:
         for name in suite.queries:
             shutil.rmtree(suite.warehouse / "cache", ignore_errors=True)
             first, *again = run_embedded(arguments.mayfly, suite, name, 1 + REPEATS)
-            anew = [run_embedded(arguments.mayfly, suite, name, 1)[0] for _ in range(REPEATS)]
+            anew = [run_embedded(arguments.mayfly, suite, name, 1)[0] for _ in range(NEW_PROCESSES)]
             if "result_cache_hit" in first or not all("result_cache_hit" in stats for stats in again):
                 raise Failed(f"{suite.title} query {name}: its repeats, and only those, should have been hits")
             times = [median(stats["elapsed_ms"] for stats in runs) for runs in ([first], again, anew)]
             lines.append([f"{suite.title} {name}", *(f"{ms:,.2f}" for ms in times)])
             worst = max(worst, times[1])
-    print(f"Repeated queries at scale {arguments.scale:g}, the median of {REPEATS}.")
+    print(f"Repeated queries at scale {arguments.scale:g}, medians of {REPEATS} and of {NEW_PROCESSES}.")
     print_table(lines)
     return verdict("Milliseconds of the slowest repeated query", worst, REPEATED_MS)
 
 
 def run_embedded(mayfly: Path, suite: Suite, name: str, times: int) -> list[Node]:
     """The `stats` of each run."""
-    printed = output(mayfly_command(mayfly, suite.warehouse, f"{suite.queries[name]}\n;" * times))
+    with tempfile.NamedTemporaryFile("w") as script:
+        print(f"{suite.queries[name]}\n;" * times, file=script, flush=True)
+        printed = output([mayfly.resolve(), "sql", "-w", suite.warehouse, "--format", "json", "-f", script.name])
     results = [json.loads(line) for line in printed.rstrip().split("\n")]
     for result in results:
         if problem := suite.problem(name, result):
@@ -114,21 +118,24 @@ def time_clients(arguments: argparse.Namespace, suite: Suite) -> bool:
     """Each number of clients works through the same shuffled list of queries, with no pause between them."""
     names = list(suite.queries) * arguments.rounds
     random.Random(1).shuffle(names)
-    lines, rates, problems = [["Clients", "Queries a second", "Median ms", "95th percentile", "Failed"]], [], []
+    passes: dict[int, list[tuple[float, list[Reply]]]] = {clients: [] for clients in arguments.clients}
     with serving(arguments, suite.warehouse) as address:
         # The column cache is full from a query's third run.
         work_through(address, suite, list(suite.queries) * 2, 1)
-        for clients in arguments.clients:
-            seconds, replies = work_through(address, suite, names, clients)
-            found = [problem for reply in replies if (problem := problem_of(suite, reply))]
-            ms = [reply.seconds * 1000 for reply in replies]
-            rates.append(len(names) / seconds)
-            figures = [f"{rates[-1]:,.1f}", f"{median(ms):,.0f}", f"{quantiles(ms, n=20)[-1]:,.0f}", str(len(found))]
-            lines.append([str(clients), *figures])
-            print(" ".join(lines[-1]), file=sys.stderr)
-            problems += found
+        for clients in arguments.clients * PASSES:
+            passes[clients].append(work_through(address, suite, names, clients))
+            print(f"{clients} clients: {passes[clients][-1][0]:.1f} s", file=sys.stderr)
+    lines, rates, problems = [["Clients", "Queries a second", "Median ms", "95th percentile", "Failed"]], [], []
+    for clients, runs in passes.items():
+        replies = [reply for _, own in runs for reply in own]
+        found = [problem for reply in replies if (problem := problem_of(suite, reply))]
+        ms = [reply.seconds * 1000 for reply in replies]
+        rates.append(len(replies) / sum(seconds for seconds, _ in runs))
+        figures = [f"{rates[-1]:,.1f}", f"{median(ms):,.0f}", f"{quantiles(ms, n=20)[-1]:,.0f}", str(len(found))]
+        lines.append([str(clients), *figures])
+        problems += found
     cores = len(os.sched_getaffinity(0))
-    print(f"{len(names)} queries of TPC-H at scale {arguments.scale:g}, on {cores} cores that the clients share.")
+    print(f"{PASSES} x {len(names)} queries of TPC-H at scale {arguments.scale:g}. The clients share {cores} cores.")
     print_table(lines)
     for problem in sorted(set(problems)):
         print(f"- FAILED: {problem}")

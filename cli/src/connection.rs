@@ -103,6 +103,6 @@ impl Connection {
 impl RowSink for Spool {
     async fn rows(&mut self, rows: Rows) -> Result<()> {
         interrupt::check()?;
-        self.add(rows.columns(), &rows.text()?)
+        rows.for_each(|row| self.add(rows.columns(), row))
     }
 }

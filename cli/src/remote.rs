@@ -99,7 +99,9 @@ impl Remote {
                     ));
                 }
                 let page = Page { rows: part.rows, fragment: part.fragment };
-                spool.add(&part.columns, &page.text(&mut wide_row).map_err(garbled)?.unwrap_or_default())?;
+                for row in page.text(&mut wide_row).map_err(garbled)?.unwrap_or_default() {
+                    spool.add(&part.columns, &Vec::from_iter(row.iter().map(Option::as_deref)))?;
+                }
                 if !part.more {
                     let (tag, columns, stats, notices) = (part.tag, part.columns, part.stats, part.notices);
                     return Ok(Summary { tag, columns, stats, notices });

@@ -6,16 +6,16 @@ use mayfly_catalog::SqlType;
 use mayfly_sources::CsvMarks;
 use mayfly_warehouse::{ResultColumn, Summary};
 
-use super::Layout;
+use super::{Buffer, Layout};
 
 pub struct Csv {
     pub escape_formulas: bool,
 }
 
 impl Layout for Csv {
-    fn spool(&mut self, columns: &[ResultColumn], row: &[Option<String>], spool: &mut dyn Write) -> io::Result<()> {
+    fn spool(&mut self, columns: &[ResultColumn], row: &[Option<&str>], spool: &mut Buffer) -> io::Result<()> {
         let is_text = |column: &ResultColumn| matches!(column.sql_type, SqlType::Char(_) | SqlType::Varchar(_));
-        self.line(row.iter().map(Option::as_deref).zip(columns.iter().map(is_text)), spool)
+        self.line(row.iter().copied().zip(columns.iter().map(is_text)), spool)
     }
 
     fn print(&self, summary: &Summary, spooled: &mut dyn BufRead, out: &mut dyn Write) -> io::Result<()> {

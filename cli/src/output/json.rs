@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Write};
 use mayfly_warehouse::{ResultColumn, Summary};
 use serde_json::to_writer;
 
-use super::Layout;
+use super::{Buffer, Layout};
 
 #[derive(Default)]
 pub struct Json {
@@ -13,7 +13,7 @@ pub struct Json {
 }
 
 impl Layout for Json {
-    fn spool(&mut self, _: &[ResultColumn], row: &[Option<String>], spool: &mut dyn Write) -> io::Result<()> {
+    fn spool(&mut self, _: &[ResultColumn], row: &[Option<&str>], spool: &mut Buffer) -> io::Result<()> {
         if std::mem::replace(&mut self.has_rows, true) {
             spool.write_all(b",")?;
         }

@@ -54,12 +54,14 @@ pub enum Stop {
 
 pub struct Spool {
     layout: Box<dyn Layout>,
-    rows: BufWriter<SpooledTempFile>,
+    rows: Buffer,
 }
+
+type Buffer = BufWriter<SpooledTempFile>;
 
 /// One output format, for one statement.
 trait Layout: Send {
-    fn spool(&mut self, columns: &[ResultColumn], row: &[Option<String>], spool: &mut dyn Write) -> io::Result<()>;
+    fn spool(&mut self, columns: &[ResultColumn], row: &[Option<&str>], spool: &mut Buffer) -> io::Result<()>;
     fn print(&self, summary: &Summary, spooled: &mut dyn BufRead, out: &mut dyn Write) -> io::Result<()>;
 }
 
@@ -73,8 +75,8 @@ impl Spool {
         Self { layout, rows: BufWriter::with_capacity(BUFFER_BYTES, SpooledTempFile::new(SPOOL_MEMORY_BYTES)) }
     }
 
-    pub fn add(&mut self, columns: &[ResultColumn], rows: &[Vec<Option<String>>]) -> Result<()> {
-        rows.iter().try_for_each(|row| self.layout.spool(columns, row, &mut self.rows)).map_err(spool_failed)
+    pub fn add(&mut self, columns: &[ResultColumn], row: &[Option<&str>]) -> Result<()> {
+        self.layout.spool(columns, row, &mut self.rows).map_err(spool_failed)
     }
 
     pub fn print(mut self, summary: &Summary) -> Result<(), Stop> {

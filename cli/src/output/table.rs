@@ -7,7 +7,7 @@ use mayfly_catalog::SqlType;
 use mayfly_warehouse::{ResultColumn, Summary};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Layout, harmless, is_plain};
+use super::{Buffer, Layout, harmless, is_plain};
 
 /// A longer cell sticks out, rather than pad every other row to its length.
 const WIDEST_COLUMN: usize = 120;
@@ -28,11 +28,11 @@ pub fn time_and_cost(elapsed_ms: f64, cost_usd: f64) -> String {
 
 impl Layout for Table {
     /// A harmless cell has no tab or newline, so those can part the cells.
-    fn spool(&mut self, _: &[ResultColumn], row: &[Option<String>], spool: &mut dyn Write) -> io::Result<()> {
+    fn spool(&mut self, _: &[ResultColumn], row: &[Option<&str>], spool: &mut Buffer) -> io::Result<()> {
         self.rows += 1;
         self.widths.resize(row.len(), 0);
         for (cell, width) in row.iter().zip(&mut self.widths) {
-            let cell = harmless(cell.as_deref().unwrap_or("NULL"));
+            let cell = harmless(cell.unwrap_or("NULL"));
             *width = display_width(&cell).max(*width);
             write!(spool, "{cell}\t")?;
         }

@@ -21,7 +21,7 @@ use tokio::time::Instant;
 use crate::{RowSink, Rows};
 
 /// So many large statements keep a few cores busy, though parts of each use only one.
-const LEAST_PLACES: usize = 3;
+const LEAST_PLACES: usize = 2;
 const SMALL_INPUT_BYTES: u64 = 4 << 20;
 /// Under a low limit, a statement is small only if a great many like it would fit.
 const SMALL_INPUTS_IN_MEMORY: u64 = 1024;
@@ -102,7 +102,7 @@ impl Queue {
     pub fn new(cores: usize, is_on_bucket: bool, pool: Arc<dyn MemoryPool>, pool_bytes: u64) -> Self {
         let places = LEAST_PLACES + cores / 4;
         // On a bucket a large statement waits for much of its time, and a small one for nearly all.
-        let (places, full_at) = if is_on_bucket { (2 * places, usize::MAX) } else { (places, cores + 1) };
+        let (places, full_at) = if is_on_bucket { (3 * places, usize::MAX) } else { (places, cores + 1) };
         let (seats, moved) = (BTreeMap::new(), Instant::now());
         let room = Mutex::new(Room { seats, entries: 0, departures: 0, places, most_places: places, full_at, moved });
         Self { small: Lane::default(), large: Lane::default(), room, pool, pool_bytes }

@@ -3,9 +3,11 @@
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StringViewBuilder};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
 use async_trait::async_trait;
-use mayfly_catalog::{Result, SqlType};
+use mayfly_catalog::{Error, Result, SqlType};
 use mayfly_dialect::{IntoSql, ResultColumn, Style};
 use serde::{Deserialize, Serialize};
 
@@ -86,12 +88,52 @@ impl Rows {
         self.len() == 0
     }
 
-    /// Row by row, each cell as Postgres prints it with the session's settings.
+    /// Column by column, each cell as Postgres prints it with the session's settings.
+    pub fn printed(&self) -> Result<Vec<StringViewArray>> {
+        let print = |(array, ResultColumn { sql_type, .. }): (&ArrayRef, &ResultColumn)| {
+            if *array.data_type() != mayfly_dialect::arrow_type(*sql_type) {
+                return Err(Error::internal(format!("a column of type {sql_type} holds {}", array.data_type())));
+            }
+            let blanks = match sql_type {
+                SqlType::Varchar(_) | SqlType::SmallInt | SqlType::Integer | SqlType::BigInt => {
+                    return Ok(cast(array, &DataType::Utf8View).sql()?.as_string_view().clone());
+                }
+                SqlType::Char(length) => " ".repeat(*length as usize),
+                _ => String::new(),
+            };
+            let (mut cells, mut cell) = (StringViewBuilder::with_capacity(array.len()), String::new());
+            for row in 0..array.len() {
+                if array.is_null(row) {
+                    cells.append_null();
+                    continue;
+                }
+                cell.clear();
+                self.style.write_cell(array, *sql_type, row, &mut cell);
+                cell.push_str(blanks.get(cell.len()..).unwrap_or_default());
+                cells.append_value(&cell);
+            }
+            Ok(cells.finish())
+        };
+        self.arrays().iter().zip(self.columns.iter()).map(print).collect()
+    }
+
+    /// The same, row by row.
+    pub fn for_each(&self, mut take: impl FnMut(&[Option<&str>]) -> Result<()>) -> Result<()> {
+        let (columns, mut cells) = (self.printed()?, Vec::new());
+        (0..self.len()).try_for_each(|row| {
+            cells.clear();
+            cells.extend(columns.iter().map(|column| column.is_valid(row).then(|| column.value(row))));
+            take(&cells)
+        })
+    }
+
+    /// The same, to keep.
     pub fn text(&self) -> Result<Vec<Vec<Option<String>>>> {
-        let mut rows: Vec<Vec<_>> = (0..self.len()).map(|_| Vec::with_capacity(self.columns.len())).collect();
-        for (array, column) in self.batch.columns().iter().zip(self.columns.iter()) {
-            rows.iter_mut().zip(self.style.to_text(array, column.sql_type)?).for_each(|(row, cell)| row.push(cell));
-        }
+        let mut rows = Vec::with_capacity(self.len());
+        self.for_each(|cells| {
+            rows.push(cells.iter().map(|cell| cell.map(str::to_owned)).collect());
+            Ok(())
+        })?;
         Ok(rows)
     }
 }

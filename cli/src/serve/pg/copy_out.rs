@@ -53,7 +53,7 @@ impl CopyWriter {
             return Ok(());
         }
         let quoted = || self.quoted.iter().copied();
-        rows.text()?.iter().try_for_each(|row| self.line(row.iter().map(Option::as_deref).zip(quoted()), out))
+        rows.for_each(|row| self.line(row.iter().copied().zip(quoted()), out))
     }
 
     pub fn end(&self, out: &mut BytesMut) -> Result<()> {

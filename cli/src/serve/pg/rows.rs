@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef};
 use arrow::compute::{CastOptions, cast_with_options};
 use bytes::{BufMut, BytesMut};
 use mayfly_catalog::{Error, Result, SqlState, SqlType};
@@ -147,7 +147,7 @@ impl Shape {
             Ok((self.formats.is_binary(index) && !binary::is_text(shown.oid())).then_some((array, shown)))
         };
         let arrays: Vec<_> = columns.iter().zip(rows.arrays()).enumerate().map(binary_values).collect::<Result<_>>()?;
-        let texts = if arrays.iter().any(Option::is_none) { rows.text()? } else { Vec::new() };
+        let texts = if arrays.iter().any(Option::is_none) { rows.printed()? } else { Vec::new() };
         let write_row = |row: usize, out: &mut BytesMut| {
             out.put_i16(arrays.len() as i16);
             for (index, array) in arrays.iter().enumerate() {
@@ -155,7 +155,8 @@ impl Shape {
                     Some((array, shown)) if array.is_valid(row) => {
                         counted(out, 0, |out| binary::write(array, row, *shown, self.driver, out))?;
                     }
-                    None if let Some(text) = &texts[row][index] => {
+                    None if texts[index].is_valid(row) => {
+                        let text = texts[index].value(row);
                         out.put_i32(text.len() as i32);
                         out.put_slice(text.as_bytes());
                     }
