@@ -45,6 +45,7 @@ mod locks;
 mod look_ups;
 mod many_groups;
 mod parameters;
+mod privileges;
 mod queries;
 mod reference;
 mod result_cache;

@@ -5,7 +5,7 @@ use mayfly_warehouse::Session;
 
 use crate::harness::{Db, block_on};
 
-fn log_in(db: &Db, name: &'static str) -> Result<Db> {
+pub fn log_in(db: &Db, name: &'static str) -> Result<Db> {
     let (mut other, warehouse) = (db.other(), db.warehouse.clone());
     other.session = block_on(async move { warehouse.log_in(name).await })?.0;
     Ok(other)
@@ -35,7 +35,7 @@ fn the_first_password_is_made_once_and_differs_between_warehouses() {
 }
 
 #[test]
-fn only_superusers_with_a_valid_password_log_in() {
+fn only_users_with_a_valid_password_log_in() {
     let mut db = Db::new();
     db.run(
         "create user plain password 'Password1';
@@ -43,9 +43,10 @@ fn only_superusers_with_a_valid_password_log_in() {
          create user late password 'sha256|Password1' createuser valid until '2001-01-01';
          alter user \"Ann\" set fanout to 4",
     );
-    for name in ["plain", "late", "ann", "nobody"] {
+    for name in ["late", "ann", "nobody"] {
         assert_eq!(log_in(&db, name).err().unwrap().state, SqlState::INVALID_AUTHORIZATION_SPECIFICATION, "{name}");
     }
+    assert_eq!(log_in(&db, "plain").unwrap().lines("show is_superuser"), ["off"]);
     let mut ann = log_in(&db, "Ann").unwrap();
     assert_eq!(ann.lines("show fanout"), ["4"]);
     ann.run("begin; reset all; rollback; reset all");
@@ -56,7 +57,7 @@ fn only_superusers_with_a_valid_password_log_in() {
 
 #[test]
 fn a_session_ends_with_its_users_right_to_log_in() {
-    for change in ["drop user ann", "alter user ann nocreateuser", "alter user ann rename to anna"] {
+    for change in ["drop user ann", "alter user ann rename to anna"] {
         let mut db = Db::new();
         db.run("create table t (n int); create user ann password 'Password1' createuser");
         let mut ann = log_in(&db, "ann").unwrap();
@@ -87,7 +88,7 @@ fn bad_users_are_refused_without_repeating_the_password() {
         ("create user bob 'Secret123'", "42601"),
         ("create user bob password 'SCRAM-SHA-256$Secret123'", "22023"),
         ("create user bob password 'md5153c434b4b77c89e6b94f12c5393af5b'", "0A000"),
-        ("create user bob password 'Secret123' in group staff", "0A000"),
+        ("create user bob password 'Secret123' in group staff", "42704"),
         ("create user bob password 'Secret123' session timeout 5", "22023"),
         ("alter user bob createuser", "42704"),
         ("alter user ann rename to admin", "42710"),

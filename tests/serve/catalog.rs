@@ -57,7 +57,7 @@ fn psql_lists_and_describes() {
     shows(r"\dv", &["public|large|view|admin", "(1 row)"]);
     shows(r"\di", &["public|orders_id_buyer_key|index|admin|orders"]);
     shows(r"\dn+", &["public|admin|", "side|admin|", "(2 rows)"]);
-    shows(r"\du", &["admin|Superuser, Create role, Create DB", "ann|Create DB, Cannot login"]);
+    shows(r"\du", &["admin|Superuser, Create role, Create DB", "ann|Create DB"]);
     shows(r"\df+", &["public|f_twice|bigint|integer|func|stable|admin"]);
     shows(r"\l+", &["dev|admin|UTF8|"]);
     shows(r"\dp", &["public|large|view|", "public|orders|table|"]);

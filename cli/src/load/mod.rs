@@ -82,7 +82,7 @@ pub async fn run(arguments: LoadArgs, destination: Destination) -> Result<(), St
 
 async fn load(LoadArgs { files, table, dry_run, text }: LoadArgs, connection: &mut Connection) -> Result<(), Stop> {
     let access = match connection {
-        Connection::Embedded { warehouse, .. } => Access { local_files: true, warehouse: warehouse.store().clone() },
+        Connection::Embedded { warehouse, .. } => Access::unconfined(warehouse.store().clone(), true),
         Connection::Stack(_) => {
             if let Some(local) = files.iter().find(|file| !file.contains("://")) {
                 let message =
@@ -90,7 +90,7 @@ async fn load(LoadArgs { files, table, dry_run, text }: LoadArgs, connection: &m
                 return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).into());
             }
             // The stack guards its own warehouse.
-            Access { local_files: false, warehouse: Store::open(".").await? }
+            Access::unconfined(Store::open(".").await?, false)
         }
     };
     let (hints, mut statements) = (text.into_hints(), Vec::new());

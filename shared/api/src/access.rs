@@ -11,10 +11,11 @@ use mayfly_warehouse::Session;
 
 use crate::{Api, Refusal, TokenHash};
 
+/// Users' tokens, and the secrets of their access keys, are taken by both.
 pub enum Access {
-    /// A stack has one token, which acts as `admin`.
+    /// A stack has a token of its own, which acts as `admin`.
     Token(TokenHash),
-    /// The secret of a user's access key is a token, and the key signs for the Data API.
+    /// A server has none. It also serves the Data API, for which users' access keys sign.
     Keys,
 }
 
@@ -37,17 +38,11 @@ pub(crate) async fn authorize(State(api): State<Arc<Api>>, mut request: Request,
 }
 
 async fn session_of(api: &Api, token: &str) -> Result<Session> {
-    match (&api.access, token.split_once('_')) {
-        (Access::Token(hash), _) if hash.matches(token) => return Ok(Session::default()),
-        (Access::Keys, Some((id, _))) => {
-            if let Some((key, user)) = api.warehouse.access_key(id).await?
-                && TokenHash::of(&key.secret).matches(token)
-            {
-                return Session::of_user(&user);
-            }
-        }
-        _ => {}
+    if matches!(&api.access, Access::Token(hash) if hash.matches(token)) {
+        return Ok(Session::default());
+    } else if let Some(user) = api.warehouse.bearer(token).await? {
+        return Session::of_user(&user);
     }
-    let message = "the token is missing or wrong; send \"Authorization: Bearer TOKEN\"";
+    let message = "the token is missing, wrong or expired; send \"Authorization: Bearer TOKEN\"";
     Err(Error::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message))
 }

@@ -12,7 +12,7 @@ use mayfly_warehouse::Session;
 use mayfly_warehouse::execution::{Answer, Executor, Invocation, PageId, RunId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Api, Refusal};
+use crate::{Api, Refusal};
 
 /// The body of a POST.
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ pub(crate) async fn cancel(
     Ok(Json(executor_of(&api, invocation, id, &caller).await?.cancel(id).await?))
 }
 
-/// For a run that exists. A stack's one token may see every run.
+/// For a run that exists, and is the caller's.
 async fn executor_of(
     api: &Api,
     invocation: Option<Extension<Invocation>>,
@@ -76,9 +76,7 @@ async fn executor_of(
     caller: &Session,
 ) -> Result<Executor, Refusal> {
     let executor = executor(api, invocation);
-    if matches!(api.access, Access::Keys) {
-        executor.check_owner(id, caller).await?;
-    }
+    executor.check_owner(id, caller).await?;
     Ok(executor)
 }
 

@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::external::{ExternalSchema, ExternalTable, Partition, PartitionValues};
+use crate::policy::POLICIES;
 use crate::temporary::is_temporary;
 use crate::user::{Roster, USERS};
 use crate::{
-    Column, FileSet, Function, Key, KeyKind, NamedSnapshot, Publication, SchemaId, Span, Table, TableId, User, View,
-    checksum,
+    Acl, Column, FileSet, Function, Key, KeyKind, NamedSnapshot, Policy, PolicyKind, Protection, Publication, Role,
+    SchemaId, Span, Table, TableId, User, View, checksum,
 };
 
 /// What a name in a schema stands for.
@@ -52,6 +53,10 @@ impl Object {
         format!("{}.{}", self.schema(), self.name())
     }
 
+    pub fn is_temporary(&self) -> bool {
+        is_temporary(self.id())
+    }
+
     /// A late-binding view has none until it is read.
     pub fn columns(&self) -> &[Column] {
         match self {
@@ -90,7 +95,7 @@ pub(crate) enum EntryKey {
     ExternalSchema(SchemaId),
     ExternalDatabase(String),
     Partition(TableId, PartitionValues),
-    /// The marker of the names in a schema or an external database, or of an external table's partitions.
+    /// The marker of the names in a schema or an external database, of an external table's partitions, or of the policies.
     Members(SchemaId),
     Name(SchemaId, String),
     Object(Uuid),
@@ -110,6 +115,11 @@ pub(crate) enum EntryKey {
     Function(Uuid),
     Roster,
     User(String),
+    Group(u32),
+    Role(u32),
+    Grants(Uuid),
+    Policy(PolicyKind, String),
+    Protection(Uuid),
     JobName(String),
     Job(Uuid),
     JobRecord(Uuid),
@@ -136,7 +146,8 @@ impl EntryKey {
             Self::ExternalSchema(_) | Self::ExternalDatabase(_) => None,
             Self::JobName(_) | Self::PipelineName(_) => None,
             Self::Job(id) | Self::JobRecord(id) | Self::Pipeline(id) | Self::RunLog(id) | Self::Ready(id) => Some(*id),
-            Self::Roster | Self::User(_) => Some(USERS),
+            Self::Roster | Self::User(_) | Self::Group(_) | Self::Role(_) => Some(USERS),
+            Self::Policy(..) => Some(POLICIES),
             Self::Members(id)
             | Self::Name(id, _)
             | Self::Partition(id, _)
@@ -144,6 +155,8 @@ impl EntryKey {
             | Self::Function(id)
             | Self::Comments(id)
             | Self::Owner(id)
+            | Self::Grants(id)
+            | Self::Protection(id)
             | Self::Dependents(id)
             | Self::Dependent(id, _)
             | Self::Rows(id)
@@ -159,6 +172,12 @@ impl EntryKey {
     /// Whether it belongs to the data that a snapshot keeps and RESTORE brings back.
     pub fn is_restored(&self) -> bool {
         !matches!(self, Self::Retention | Self::Snapshot(_) | Self::Publication(_) | Self::Roster | Self::User(_))
+            && !self.is_about_privileges()
+    }
+
+    pub fn is_about_privileges(&self) -> bool {
+        use EntryKey::*;
+        matches!(self, Group(_) | Role(_) | Grants(_) | Policy(..) | Protection(_) | Members(POLICIES))
     }
 }
 
@@ -179,6 +198,11 @@ pub(crate) enum Value {
     Publication(Arc<Publication>),
     Roster(Roster),
     User(Arc<User>),
+    Name(String),
+    Role(Arc<Role>),
+    Grants(Arc<Acl>),
+    Policy(Arc<Policy>),
+    Protection(Arc<Protection>),
     Job(Arc<crate::LoadJob>),
     JobRecord(Box<crate::JobRecord>),
     Pipeline(Arc<crate::Pipeline>),

@@ -173,14 +173,17 @@ impl Transaction {
     }
 
     /// The caller has seen that the name is free.
-    pub fn create_external_database(&mut self, name: &str) {
-        self.changes.write(EntryKey::ExternalDatabase(name.to_owned()), Some(Value::Id(ambient::new_id())));
+    pub fn create_external_database(&mut self, name: &str) -> Uuid {
+        let id = ambient::new_id();
+        self.changes.write(EntryKey::ExternalDatabase(name.to_owned()), Some(Value::Id(id)));
+        id
     }
 
     /// The caller has seen that it is empty.
-    pub fn drop_external_database(&mut self, name: &str, id: Uuid) {
+    pub async fn drop_external_database(&mut self, name: &str, id: Uuid) -> Result<()> {
         self.changes.write(EntryKey::ExternalDatabase(name.to_owned()), None);
         self.changes.write(EntryKey::Members(id), None);
+        self.disown(id).await
     }
 
     /// All that ALTER TABLE has said of the table's partitions. Like a listing of its files, it does not count as a read.

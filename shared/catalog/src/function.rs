@@ -111,6 +111,7 @@ impl Transaction {
     pub async fn remove_function(&mut self, function: &Function) -> Result<()> {
         self.changes.write(EntryKey::Function(function.id), None);
         self.changes.write(EntryKey::Dependents(function.id), None);
+        self.disown(function.id).await?;
         self.list_function(function, false).await
     }
 

@@ -28,6 +28,8 @@ const READER_FEATURES: &[(&str, NeedsFeature)] = &[
     ("load_jobs", |key, _| matches!(key, EntryKey::Job(_))),
     ("pipelines", |key, _| matches!(key, EntryKey::Pipeline(_))),
     ("users", |key, _| matches!(key, EntryKey::User(_) | EntryKey::Roster | EntryKey::Owner(_))),
+    ("privileges", |key, _| key.is_about_privileges()),
+    ("tokens", |_, value| matches!(value, Some(Value::User(user)) if user.has_expiring_credentials())),
 ];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

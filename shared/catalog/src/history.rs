@@ -8,9 +8,9 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::entry::{Entry, EntryKey, Link, Value, Writes};
+use crate::entry::{Entries, Entry, EntryKey, Link, Value, Writes};
 use crate::head::{Commit, Moment, State};
-use crate::{Error, Result, Snapshot, SqlState, TableId, Transaction, ambient};
+use crate::{Error, Function, Result, Snapshot, SqlState, TableId, Transaction, ambient};
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -179,14 +179,26 @@ impl Snapshot {
         let (now, then) = tokio::try_join!(self.entries(), past.entries())?;
         // Pipelines compare when these markers were written. A warehouse without any may have older readers.
         let has_pipelines = then.keys().any(|key| matches!(key, EntryKey::Pipeline(_)));
-        let restored = |key: &EntryKey, entry: &Entry| match key {
-            EntryKey::Rows(_) | EntryKey::Ready(_) if has_pipelines => Value::Restored(entry.marked_commit()),
+        let restored = |key: &EntryKey, entry: &Entry| match (key, &entry.value, now.get(key).map(|it| &it.value)) {
+            (EntryKey::Rows(_) | EntryKey::Ready(_), ..) if has_pipelines => Value::Restored(entry.marked_commit()),
+            (_, Value::Function(old), Some(Value::Function(current))) => {
+                Value::Function(Function { owner: current.owner, ..Function::clone(old) }.into())
+            }
             _ => entry.value.clone(),
         };
+        // To own something is to have every privilege on it, so what lasts through a restore keeps its present owner.
+        let (ids_now, ids_then) = (owned_ids(&now), owned_ids(&then));
         let mut writes = Writes::new();
         for key in now.keys().chain(then.keys()) {
             let (current, old) = (now.get(key), then.get(key));
-            if key.is_restored() && current.map(|entry| entry.version) != old.map(|entry| entry.version) {
+            if matches!(key, EntryKey::Owner(id) if ids_now.contains(id) && ids_then.contains(id)) {
+                continue;
+            } else if let (EntryKey::Grants(id), Some(_)) = (key, current)
+                && ids_now.contains(id)
+                && !ids_then.contains(id)
+            {
+                writes.insert(key.clone(), None);
+            } else if key.is_restored() && current.map(|entry| entry.version) != old.map(|entry| entry.version) {
                 writes.insert(key.clone(), old.map(|entry| restored(key, entry)));
             } else if let EntryKey::Publication(table) = key
                 && !then.contains_key(&EntryKey::Object(*table))
@@ -204,6 +216,16 @@ impl Snapshot {
         writes.extend(markers.into_iter().map(|key| (key, Some(Value::Marker))));
         Ok(writes)
     }
+}
+
+/// Of the schemas, external databases, relations and functions.
+fn owned_ids(entries: &Entries) -> BTreeSet<Uuid> {
+    let id = |(key, entry): (&EntryKey, &Entry)| match (key, &entry.value) {
+        (EntryKey::Object(id) | EntryKey::Function(id), _) => Some(*id),
+        (EntryKey::Schema(_) | EntryKey::ExternalDatabase(_), Value::Id(id)) => Some(*id),
+        _ => None,
+    };
+    entries.iter().filter_map(id).collect()
 }
 
 impl Event {

@@ -44,7 +44,7 @@ impl Snapshot {
             return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
         }
         if number == newest {
-            return Ok(Self { past: None, ..self.clone() });
+            return Ok(self.latest());
         }
         self.last_that_is(|moment| moment.number <= number, format!("commit {number}")).await
     }
@@ -56,6 +56,11 @@ impl Snapshot {
 
     pub(crate) fn newest(catalog: Catalog, head: Arc<Head>) -> Self {
         Self { catalog, head, past: None }
+    }
+
+    /// The commit that was the newest when this one was looked up.
+    pub(crate) fn latest(&self) -> Self {
+        Self { past: None, ..self.clone() }
     }
 
     pub(crate) fn with_state(&self, state: State) -> Self {

@@ -202,6 +202,7 @@ impl Transaction {
         }
         self.changes.files.remove(&id);
         self.changes.temporary.files.remove(&id);
+        self.seal(id).await?;
         self.disown(id).await
     }
 
@@ -273,12 +274,27 @@ impl Transaction {
 
     /// A permanent entry's value. It does not count as a read.
     pub(crate) async fn peek(&self, key: &EntryKey) -> Result<Option<Value>> {
+        self.peek_at(&self.snapshot, key).await
+    }
+
+    /// The same, as if the transaction had begun on `snapshot`.
+    pub(crate) async fn peek_at(&self, snapshot: &Snapshot, key: &EntryKey) -> Result<Option<Value>> {
         let value = match self.changes.writes.get(key) {
             Some(written) => written.clone(),
-            None => self.snapshot.get(key).await?.map(|entry| entry.value),
+            None => snapshot.get(key).await?.map(|entry| entry.value),
         };
         self.note(key, &value, self.changes.writes.contains_key(key));
         Ok(value)
+    }
+
+    /// The entries that have the same subject as `key`. It does not count as a read.
+    pub(crate) async fn stored_beside(&self, key: &EntryKey) -> Result<BTreeMap<EntryKey, Value>> {
+        self.leave_trace_partial();
+        let is_beside = |other: &EntryKey| other.subject() == key.subject();
+        let committed = self.snapshot.neighbours(key).await?.into_iter().filter(|(other, _)| is_beside(other));
+        let mut values: BTreeMap<_, _> = committed.map(|(key, entry)| (key, Some(entry.value))).collect();
+        values.extend(self.changes.writes.iter().filter(|it| is_beside(it.0)).map(|it| (it.0.clone(), it.1.clone())));
+        Ok(values.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
     }
 
     /// The ids under the `wanted` names of the directory's root. It does not count as a read.
@@ -303,7 +319,7 @@ impl Transaction {
         self.read(key, |changes| &mut changes.reads).await
     }
 
-    async fn get_unless_removed(&mut self, key: EntryKey) -> Result<Option<Value>> {
+    pub(crate) async fn get_unless_removed(&mut self, key: EntryKey) -> Result<Option<Value>> {
         self.read(key, |changes| &mut changes.reads_unless_removed).await
     }
 
@@ -347,14 +363,6 @@ impl Transaction {
             }
         }
         Ok(users)
-    }
-
-    /// Writes nothing for what has no entry, or every drop would need the entries' reader feature.
-    async fn disown(&mut self, id: Uuid) -> Result<()> {
-        if self.get_unless_removed(EntryKey::Owner(id)).await?.is_some() {
-            self.changes.write(EntryKey::Owner(id), None);
-        }
-        Ok(())
     }
 
     pub(crate) async fn id_at(&mut self, key: EntryKey) -> Result<Option<Uuid>> {

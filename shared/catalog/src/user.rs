@@ -1,6 +1,6 @@
 //! Users and their credentials. They are no part of the data: RESTORE and snapshots leave them alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -38,6 +38,31 @@ pub struct User {
     /// What the user's sessions start with.
     pub settings: BTreeMap<String, String>,
     pub keys: Vec<AccessKey>,
+    pub tokens: Vec<Token>,
+    pub groups: BTreeSet<u32>,
+    /// Each with whether it came WITH ADMIN OPTION.
+    pub roles: BTreeMap<u32, bool>,
+}
+
+impl User {
+    /// The stand-in for `admin` where nothing matters but that it is a superuser.
+    pub fn admin() -> Arc<Self> {
+        first_admin()
+    }
+
+    pub(crate) fn has_expiring_credentials(&self) -> bool {
+        !self.tokens.is_empty() || self.keys.iter().any(|key| key.expires.is_some())
+    }
+}
+
+/// For the HTTP API. Only its hash is kept.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Token {
+    pub id: String,
+    pub name: Option<String>,
+    pub sha256: [u8; 32],
+    pub created: DateTime<Utc>,
+    pub expires: DateTime<Utc>,
 }
 
 /// What SCRAM-SHA-256 keeps of a password. It can check a login, and cannot make one.
@@ -55,9 +80,11 @@ pub struct AccessKey {
     pub id: String,
     pub secret: String,
     pub created: DateTime<Utc>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<DateTime<Utc>>,
 }
 
-/// Every change of users reads and writes this, so such changes happen one after another.
+/// Every change of users, groups and roles reads and writes this, so such changes happen one after another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Roster {
     last_id: u32,
@@ -67,13 +94,9 @@ pub(crate) struct Roster {
 impl Transaction {
     /// In the order of their names. It does not count as a read.
     pub async fn users(&self) -> Result<Vec<Arc<User>>> {
-        self.leave_trace_partial();
-        let committed = self.snapshot.neighbours(&EntryKey::Roster).await?.into_iter();
-        let mut values: BTreeMap<_, _> = committed.map(|(key, entry)| (key, Some(entry.value))).collect();
-        let own = self.changes.writes.iter().filter(|(key, _)| matches!(key, EntryKey::User(_)));
-        values.extend(own.map(|(key, value)| (key.clone(), value.clone())));
-        values.entry(EntryKey::User(ADMIN.into())).or_insert_with(|| Some(Value::User(first_admin())));
-        Ok(values.into_values().filter_map(as_user).collect())
+        let mut values = self.stored_beside(&EntryKey::Roster).await?;
+        values.entry(EntryKey::User(ADMIN.into())).or_insert_with(|| Value::User(first_admin()));
+        Ok(values.into_values().map(Some).filter_map(as_user).collect())
     }
 
     pub async fn user(&mut self, name: &str) -> Result<Option<Arc<User>>> {
@@ -82,12 +105,7 @@ impl Transaction {
 
     /// Creates a user whose id is 0, or replaces one. The caller has seen that the name is free or its own.
     pub async fn put_user(&mut self, mut user: User) -> Result<()> {
-        let mut roster = self.roster().await?.unwrap_or(Roster { last_id: ADMIN_ID, seed: ambient::random() });
-        if user.id == 0 {
-            roster.last_id += 1;
-            user.id = roster.last_id;
-        }
-        self.changes.write(EntryKey::Roster, Some(Value::Roster(roster)));
+        user.id = self.enrol(user.id).await?;
         self.changes.write(EntryKey::User(user.name.clone()), Some(Value::User(Arc::new(user))));
         Ok(())
     }
@@ -99,6 +117,15 @@ impl Transaction {
     /// A number that only those who can read the warehouse know.
     pub async fn secret_seed(&mut self) -> Result<u64> {
         Ok(self.roster().await?.map_or(0, |roster| roster.seed))
+    }
+
+    /// Notes a change of the user, group or role with this id. For 0 it gives a new one.
+    pub(crate) async fn enrol(&mut self, id: u32) -> Result<u32> {
+        let mut roster = self.roster().await?.unwrap_or(Roster { last_id: ADMIN_ID, seed: ambient::random() });
+        roster.last_id += u32::from(id == 0);
+        let id = if id == 0 { roster.last_id } else { id };
+        self.changes.write(EntryKey::Roster, Some(Value::Roster(roster)));
+        Ok(id)
     }
 
     async fn roster(&mut self) -> Result<Option<Roster>> {
@@ -122,7 +149,7 @@ impl fmt::Debug for AccessKey {
 }
 
 /// It has no entry until it is altered.
-fn first_admin() -> Arc<User> {
+pub(crate) fn first_admin() -> Arc<User> {
     Arc::new(User { id: ADMIN_ID, name: ADMIN.into(), superuser: true, create_db: true, ..User::default() })
 }
 

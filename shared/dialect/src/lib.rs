@@ -40,6 +40,7 @@ mod values;
 
 pub use aggregates::Aggregate;
 pub use bind::change::{PlannedChange, Target, plan_change};
+pub use bind::guard::{Applied, Guard, policy_shape};
 pub use bind::insert::{Filling, default_expression, filling, plan_insert, plan_rewrite, settle_default};
 pub use bind::sharing::{runs_may_differ, shared_id};
 pub use bind::user_function::{Calls, Functions, Overloads, check_function};
@@ -56,20 +57,24 @@ pub use functions::catalog::ENCODINGS;
 pub use functions::keys::trimmed_operand;
 pub use grammar::CopyOut;
 pub use grammar::alter_table::{Alter, Alteration, Change, ColumnChange};
-pub use grammar::change::{Dml, Verb};
+pub use grammar::change::{Dml, Effects, Verb};
 pub use grammar::comment::Subject;
 pub use grammar::copy_job::{CopyJob, Selection};
 pub use grammar::create_table::{Element, KeyClause, KeyRole, TableLayout};
 pub use grammar::cursor::Cursor;
 pub use grammar::external::{CreateExternalSchema, CreateExternalTable, External, ExternalChange, PartitionSpec};
 pub use grammar::function::{Body, CreateFunction, FunctionStatement, Signature, parse_body};
+pub use grammar::grant::{Class, Gift, Granting, Grants, Recipient, Securable, Wanted};
 pub use grammar::history::{History, Version};
 pub use grammar::pipeline::{CreatePipeline, Execution, PipelineStatement, Wish};
+pub use grammar::policy::{Attaching, NewPolicy, Policies};
 pub use grammar::prepare::Prepared;
+pub use grammar::role::{GroupChange, Roles};
 pub use grammar::schema::{Owner, SchemaChange};
+pub use grammar::secrets::without_secrets;
 pub use grammar::show::{Listed, ShowCatalog};
 pub use grammar::transaction::SavepointVerb;
-pub use grammar::user::{UserOption, Users};
+pub use grammar::user::{NewCredential, UserOption, Users};
 pub use grammar::view::{CreateView, parse_view, replace_tables};
 pub use grammar::{
     Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, parse_as, split_script,
@@ -77,7 +82,7 @@ pub use grammar::{
 pub use limits::{MAX_TABLE_COLUMNS, MAX_TABLE_KEYS, MAX_TASKS_PER_STAGE, MAX_VIEW_DEPTH};
 pub use lookups::{Directory, Lookup, name_key};
 pub use names::{DATABASE, MAX_NAME_BYTES, NameCase, TableName, check_database};
-pub use operators::{EstimatedExec, Marked, Purpose, SharedExec};
+pub use operators::{Barrier, EstimatedExec, Marked, Purpose, SharedExec};
 pub use parameters::{
     Parameter, Unbound, with_named_parameters, with_named_values, with_parameters, with_unloaded_query,
 };

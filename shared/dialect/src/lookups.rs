@@ -27,8 +27,11 @@ pub enum Lookup {
     Visibility,
     /// From an OID and a column's number, 0 or the name of the object's catalog, to the comment.
     Comments,
-    /// From an OID and 0 to the owner's id; from an OID and a privilege, if everybody has it; from 0 and a superuser's id.
+    /// From an OID and a privilege to the ids of its holders, with blanks between; from an OID and 0, if there is such an
+    /// object; from 0 and a user's id to the ids of all that the user is, or `*` for a superuser.
     Privileges,
+    /// From the [`name_key`] of `user` or `role`, its name, and a role or a group that it is in.
+    Members,
     /// From an OID and `view` or `rule` to SQL.
     Queries,
     /// From an OID and `constraint`, `arguments`, `result`, or an index's column or 0 for all of it, to SQL.

@@ -20,10 +20,11 @@ use mayfly_dialect::copy::{Copy, Format, Options, Source};
 use mayfly_storage::ScanCounts;
 use serde::{Deserialize, Serialize};
 
+use crate::access::Access;
 use crate::files::{File, Stdin};
 use crate::gathering::gather;
 use crate::ledger::{Account, Ledger};
-use crate::listing::{Access, Listing};
+use crate::listing::Listing;
 use crate::piece::{Output, Piece};
 use crate::target::Target;
 use crate::text::Rules;

@@ -8,6 +8,7 @@
 //!                                                                          └── bad rows ──► Ledger ──► Report
 //! ```
 
+mod access;
 mod avro;
 mod clutter;
 mod conversion;
@@ -37,6 +38,7 @@ mod typed;
 mod unload;
 mod window;
 
+pub use access::{Access, Confinement};
 pub use clutter::{is_data, is_hidden, without_manifests};
 pub use copy::CopyExec;
 pub use describe::describe;
@@ -44,7 +46,7 @@ pub use fields::{CsvMarks, put_escaped};
 pub use files::{File, OpenFile, Stdin};
 pub use infer::{Group, Hints, Inference, Inferred, InferredColumn};
 pub use ledger::Ledger;
-pub use listing::{Access, Listing, Unreadable};
+pub use listing::{Listing, Unreadable};
 pub use report::{FileRead, Finding, Origin, Outcome, Report, Subject};
 pub use target::{Handling, OnBad, Remedy, Target};
 pub use unload::{Occasion, UnloadExec, Unloading};

@@ -9,16 +9,9 @@ use futures::{StreamExt, TryStreamExt};
 use mayfly_catalog::{Authority, Error, Result, SqlState, Store};
 use object_store::GetOptions;
 
+use crate::Access;
 use crate::clutter::{is_data, is_in_progress};
 use crate::files::{File, split_url};
-
-/// What a statement may read.
-#[derive(Clone, Debug)]
-pub struct Access {
-    pub local_files: bool,
-    /// Its objects are never read: that would go round the tables' privileges.
-    pub warehouse: Store,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
@@ -79,30 +72,6 @@ impl Listing {
     }
 }
 
-impl Access {
-    /// Fails if the file at `location` may not be read. It need not exist.
-    pub fn check(&self, location: &str) -> Result<()> {
-        if let Some((url, key)) = split_url(location)? {
-            let is_inside = format!("{url}/{key}").starts_with(&format!("{}/", self.warehouse.location()));
-            return if is_inside { Err(reaches_warehouse(location)) } else { Ok(()) };
-        }
-        self.check_local(location)?;
-        let nearest = Path::new(location).ancestors().find(|path| path.is_file() || path.is_dir());
-        nearest.map_or(Ok(()), |path| resolve(path, location, &self.warehouse).map(drop))
-    }
-
-    fn check_local(&self, path: &str) -> Result<()> {
-        if !self.local_files {
-            let message = format!("\"{path}\" is a local path, and here only s3://BUCKET/PREFIX can be read");
-            return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
-        }
-        if path.is_empty() {
-            return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "the path is empty; name a file or a folder"));
-        }
-        Ok(())
-    }
-}
-
 /// For each location its file, if there is one.
 pub(crate) async fn look_up_all(
     locations: &[String],
@@ -145,6 +114,7 @@ async fn find_in_bucket(url: &str, prefix: &str, authority: &Authority, access: 
     if source.starts_with(&warehouse) || warehouse.starts_with(&source) {
         return Err(reaches_warehouse(&source));
     }
+    access.check_prefix(&source)?;
     let objects = access.warehouse.outside(url, authority).await?.list(prefix).await?;
     let files = objects.into_iter().map(|object| File::of_object(format!("{url}/{}", object.location), object));
     Ok(files.filter(|file| is_data(file, &source)).collect())
@@ -231,7 +201,7 @@ fn examine(path: &str) -> Result<Option<fs::Metadata>> {
 }
 
 /// The real path, which must be outside the warehouse. `source` is what led to it.
-fn resolve(path: &Path, source: &str, warehouse: &Store) -> Result<PathBuf> {
+pub(crate) fn resolve(path: &Path, source: &str, warehouse: &Store) -> Result<PathBuf> {
     let real = path.canonicalize().map_err(|cause| Error::io(path.display(), &cause))?;
     if warehouse.is_local() && real.starts_with(warehouse.location()) {
         return Err(reaches_warehouse(source));
@@ -260,7 +230,7 @@ fn no_such_file(location: &str) -> Error {
     Error::new(SqlState::UNDEFINED_FILE, message)
 }
 
-fn reaches_warehouse(source: &str) -> Error {
+pub(crate) fn reaches_warehouse(source: &str) -> Error {
     let message =
         format!("\"{source}\" reaches the warehouse's own files, which COPY never reads; load from elsewhere");
     Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)

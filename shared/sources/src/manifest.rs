@@ -3,7 +3,8 @@
 use mayfly_catalog::{Authority, Error, Result, SqlState};
 use serde::Deserialize;
 
-use crate::listing::{Access, Listing, look_up_all};
+use crate::access::Access;
+use crate::listing::{Listing, look_up_all};
 use crate::signature::BYTE_ORDER_MARK;
 
 #[derive(Deserialize)]

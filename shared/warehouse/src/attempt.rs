@@ -15,7 +15,7 @@ use crate::merge::Staged;
 use crate::pipeline::{Destination, Placement};
 use crate::result::Watched;
 use crate::statements::{self, Action, Context};
-use crate::{Request, RowSink, Rows, Session, Stats, Step, Summary, Warehouse};
+use crate::{Request, RowSink, Rows, Session, Stats, Step, Summary, Warehouse, access};
 
 /// How often a statement is run again because another changed what it had read.
 const LOST_RACES: u32 = 12;
@@ -50,6 +50,8 @@ pub(crate) struct Pending {
     pub session: Session,
     pub changes: Changes,
     ending: Ending,
+    /// A policy hides rows that it reads, so it must not say how many it has scanned.
+    hides_rows: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -145,7 +147,10 @@ impl Attempts {
             }
         };
         self.stats += summary.stats;
-        let Pending { mut session, mut changes, ending } = pending;
+        let Pending { mut session, mut changes, ending, hides_rows } = pending;
+        if hides_rows {
+            self.stats = Stats { files_scanned: 0, files_pruned: 0, rows_scanned: 0, bytes_scanned: 0, ..self.stats };
+        }
         if let Ending::Round(cursor) = ending {
             // Rounds change no rows, so they give way to other writers and never lock them out.
             self.contested.clear();
@@ -186,14 +191,12 @@ impl Attempts {
 
     async fn begin(&mut self, warehouse: &Warehouse, statement: &Statement, sink: &mut dyn RowSink) -> Result<Reached> {
         let newest = warehouse.newest().await?;
-        warehouse.admit(&self.session, async { Ok(newest.clone()) }).await?;
         if let Some(base) = self.request.base
             && let Some(committed) = newest.find_commit(&self.request.id, base).await?
         {
             return self.replay(warehouse, statement, &newest, committed).await;
         }
-        let mut engine = Engine::new(warehouse, &self.session, Layout::Local);
-        let (action, mut pending) = self.prepare(warehouse, statement, &engine, &newest).await?;
+        let (action, mut pending, mut engine) = self.prepare(warehouse, statement, &newest).await?;
         let summary =
             |tag: &str, columns| Summary { tag: tag.into(), columns, stats: Stats::one_task(), notices: Vec::new() };
         let mut pipeline = match action {
@@ -244,19 +247,20 @@ impl Attempts {
         &mut self,
         warehouse: &Warehouse,
         statement: &Statement,
-        engine: &Engine,
         newest: &Snapshot,
-    ) -> Result<(Action, Pending)> {
+    ) -> Result<(Action, Pending, Engine)> {
         let mut session = self.session.take_along();
         let mut transaction = session.take_transaction(newest, &self.request.id).await?;
         self.base = transaction.snapshot().number();
-        let (request, cursor) = (&self.request, self.cursor.as_deref());
-        let mut context =
-            Context { warehouse, request, session: &mut session, engine, transaction: &mut transaction, cursor };
+        let who = access::admit(&mut session, &transaction).await?;
+        let engine = Engine::new(warehouse, &session, Layout::Local);
+        let mut context = Context::new(warehouse, &self.request, (&mut session, who), &engine, &mut transaction);
+        context.cursor = self.cursor.as_deref();
         let action = statements::prepare(statement, &mut context).await?;
         context.apply_set_config(statement)?;
         context.send_signals(statement)?;
-        Ok((action, Pending { session, changes: transaction.into_changes(), ending: Ending::Statement }))
+        let (hides_rows, ending) = (context.hides_rows, Ending::Statement);
+        Ok((action, Pending { session, changes: transaction.into_changes(), ending, hides_rows }, engine))
     }
 
     /// Another attempt has committed the statement. What it did to the session is worked out again: it may have ended
@@ -271,11 +275,9 @@ impl Attempts {
         let mut changes = Changes::nothing(self.request.id.clone(), newest.number());
         changes.temporary = self.session.temporary.clone();
         if !changes.temporary.is_empty() {
-            let engine = Engine::new(warehouse, &self.session, Layout::Local);
-            let again =
-                async { self.prepare(warehouse, statement, &engine, &newest.at(committed.number - 1).await?).await };
+            let again = async { self.prepare(warehouse, statement, &newest.at(committed.number - 1).await?).await };
             match again.await {
-                Ok((_, pending)) => changes.temporary = pending.changes.temporary,
+                Ok((_, pending, _)) => changes.temporary = pending.changes.temporary,
                 Err(error) if error.is_transient() => return Err(error),
                 // Such as a COPY whose files have gone since. It touched nothing temporary, or it had not committed.
                 Err(_) => {}
@@ -285,7 +287,10 @@ impl Attempts {
         if matches!(statement, Statement::Copy(_)) {
             summary.notices = self.chronicle.recall(warehouse.store(), &self.request.id).await?;
         }
-        Ok(Reached::End(Pending { session: self.session.clone(), changes, ending: Ending::Block }, summary))
+        Ok(Reached::End(
+            Pending { session: self.session.clone(), changes, ending: Ending::Block, hides_rows: false },
+            summary,
+        ))
     }
 
     /// Gives the cause of a missing object if that is garbage collection, which is then a lost race.

@@ -28,6 +28,7 @@ pub struct Backend {
 pub(crate) struct Visit {
     pub pid: i32,
     pub began: DateTime<Utc>,
+    pub user_id: u32,
     pub user_name: String,
     pub timeout_seconds: Option<u32>,
 }
@@ -56,13 +57,23 @@ impl Warehouse {
                 format!("the server has its limit of {MAX_CONNECTIONS} connections; close one, or try again later");
             return Err(Error::new(SqlState::TOO_MANY_CONNECTIONS, message));
         }
+        let own = entries.values().filter(|entry| entry.visit.user_id == user.id).count();
+        if let Some(limit) = user.connection_limit.filter(|limit| !user.superuser && own >= *limit as usize) {
+            let message = format!("user \"{}\" has their limit of {limit} connections; close one", user.name);
+            return Err(Error::new(SqlState::TOO_MANY_CONNECTIONS, message));
+        }
         let mut pid = self.pid;
         while pid == self.pid || entries.contains_key(&pid) {
             pid = rand::random_range(1..i32::MAX);
         }
         let (key, cancel) = (rand::random(), Cancel::default());
-        let visit =
-            Visit { pid, began: Utc::now(), user_name: user.name.clone(), timeout_seconds: user.session_timeout };
+        let visit = Visit {
+            pid,
+            began: Utc::now(),
+            user_id: user.id,
+            user_name: user.name.clone(),
+            timeout_seconds: user.session_timeout,
+        };
         entries.insert(pid, Entry { visit, key, cancel: cancel.clone(), ending });
         Ok(Backend { warehouse: Self { pid, ..self.clone() }, key, cancel })
     }

@@ -1,16 +1,18 @@
-//! Making passwords' verifiers and access keys.
+//! Making passwords' verifiers, access keys and tokens.
 
 use std::num::NonZeroU32;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use chrono::{SubsecRound, Utc};
-use mayfly_catalog::{AccessKey, Error, Result, SqlState, Verifier};
+use chrono::{DateTime, SubsecRound, Utc};
+use mayfly_catalog::{AccessKey, Error, Result, SqlState, Token, Verifier};
 use rand::distr::{Alphanumeric, SampleString};
 use ring::{digest, hmac, pbkdf2};
 
 /// Postgres's. A client computes them at each login, and some do that in pure Python.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).expect("it is not zero");
 const SALT_BYTES: usize = 16;
+pub(crate) const KEY_PREFIX: &str = "MAYF";
+pub(crate) const TOKEN_PREFIX: &str = "MAYT";
 
 /// Reads what follows PASSWORD: the password, or a verifier that a client has made of it.
 pub(crate) fn verifier_of(given: &str) -> Result<Verifier> {
@@ -54,9 +56,25 @@ pub(crate) fn new_password() -> String {
 }
 
 /// The secret starts with the id, so that it can serve alone as a bearer token.
-pub(crate) fn new_key() -> AccessKey {
-    let id = format!("MAYF{}", random_text(16).to_ascii_uppercase());
-    AccessKey { secret: format!("{id}_{}", random_text(40)), id, created: Utc::now().trunc_subsecs(6) }
+pub(crate) fn new_key(expires: Option<DateTime<Utc>>) -> AccessKey {
+    let (id, secret) = id_and_secret(KEY_PREFIX);
+    AccessKey { id, secret, created: Utc::now().trunc_subsecs(6), expires }
+}
+
+/// With its secret, which has too many bits to guess: a fast hash with no salt protects it.
+pub(crate) fn new_token(name: Option<String>, created: DateTime<Utc>, expires: DateTime<Utc>) -> (Token, String) {
+    let (id, secret) = id_and_secret(TOKEN_PREFIX);
+    (Token { id, name, sha256: hash_of(&secret), created, expires }, secret)
+}
+
+pub(crate) fn hash_of(secret: &str) -> [u8; 32] {
+    let hash = digest::digest(&digest::SHA256, secret.as_bytes());
+    std::array::from_fn(|at| hash.as_ref()[at])
+}
+
+fn id_and_secret(prefix: &str) -> (String, String) {
+    let id = format!("{prefix}{}", random_text(16).to_ascii_uppercase());
+    (id.clone(), format!("{id}_{}", random_text(40)))
 }
 
 fn is_acceptable(password: &str) -> bool {

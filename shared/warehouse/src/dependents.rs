@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use mayfly_catalog::{Error, Key, KeyKind, Object, Result, SqlState, Table, TableDefinition, TableId, Transaction};
+use mayfly_catalog::{
+    Error, Key, KeyKind, Object, Result, Scope, SqlState, Table, TableDefinition, TableId, Transaction, View,
+};
 use uuid::Uuid;
 
 /// Drops tables and views, which may depend on one another. Their files stay, for history and for running queries.
@@ -32,6 +34,10 @@ pub(crate) async fn drop_all(transaction: &mut Transaction, objects: Vec<Object>
             transaction.remove_job(&job).await?;
         }
     }
+    for object in doomed.values().filter(|object| !object.is_temporary()) {
+        let uses = |view: &View| view.sources().iter().any(|source| source.id == object.id());
+        spare_policies(transaction, uses, &format!("drop \"{}\"", object.full_name())).await?;
+    }
     for object in doomed.values() {
         transaction.remove(object).await?;
     }
@@ -46,12 +52,36 @@ pub(crate) async fn release_column(
     action: &str,
     cascade: bool,
 ) -> Result<()> {
+    spare_policies(transaction, |view| view.uses(table).any(|id| id == column), action).await?;
+    if let Some(it) =
+        transaction.protection(table).await?.attachments.iter().find(|it| it.columns().any(|id| id == column))
+    {
+        let message = format!("cannot {action} because policy \"{}\" is attached to it; DETACH that first", it.policy);
+        return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
+    }
     let views = transaction.dependents(table).await?.into_iter();
     let users: Vec<_> = views.filter(|view| view.uses(table).any(|id| id == column)).map(Object::View).collect();
     if let Some(view) = users.first() {
         allow(cascade, action, || format!("view \"{}\"", view.full_name()))?;
     }
     drop_all(transaction, users, cascade).await
+}
+
+/// Fails if a policy `uses` what `action` would take away. No CASCADE drops a policy.
+pub(crate) async fn spare_policies(
+    transaction: &mut Transaction,
+    uses: impl Fn(&View) -> bool,
+    action: &str,
+) -> Result<()> {
+    let Some(policy) = transaction.policies().await?.into_iter().find(|policy| uses(&policy.view)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "cannot {action} because {} policy \"{}\" uses it; alter or drop that first",
+        policy.kind,
+        policy.name()
+    );
+    Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message))
 }
 
 /// Makes way for `action` by dropping the foreign keys, its own too, that reference such columns of `table`.
@@ -89,7 +119,7 @@ pub(crate) async fn retire(transaction: &mut Transaction, table: &mut Table, ids
     Ok(())
 }
 
-/// Fails unless every view and foreign key that depends on `table` would still hold if it had `definition`.
+/// Fails unless every view, policy, grant and foreign key that depends on `table` would still hold if it had `definition`.
 pub(crate) async fn check_redefinition(
     transaction: &mut Transaction,
     table: &Table,
@@ -99,6 +129,17 @@ pub(crate) async fn check_redefinition(
     for view in transaction.dependents(table.id).await? {
         users.push((format!("view \"{}.{}\"", view.schema, view.name), view.uses(table.id).collect()));
     }
+    for policy in transaction.policies().await? {
+        users.push((format!("policy \"{}\"", policy.name()), policy.view.uses(table.id).collect()));
+    }
+    for it in transaction.protection(table.id).await?.attachments {
+        users.push((format!("policy \"{}\"", it.policy), it.columns().collect()));
+    }
+    let granted = transaction.acl(table.id, None).await?.grants.into_iter().map(|grant| grant.scope);
+    users.push((
+        "a grant".into(),
+        granted.filter_map(|it| if let Scope::Column(id) = it { Some(id) } else { None }).collect(),
+    ));
     for other in transaction.referrers(table.id).await? {
         let used = |key| Some((describe(key, &other), referenced(key, table.id)?.to_vec()));
         users.extend(other.definition.keys.iter().filter_map(used));

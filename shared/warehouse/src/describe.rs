@@ -9,7 +9,7 @@ use crate::block::in_failed_block;
 use crate::engine::{Engine, Layout};
 use crate::pipeline::{Destination, Pipeline};
 use crate::statements::{self, Action, Context};
-use crate::{Request, Session, TransactionStatus, Warehouse};
+use crate::{Request, Session, TransactionStatus, Warehouse, access};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
@@ -45,12 +45,11 @@ impl Warehouse {
         }
         let (unbound, mut columns) = (Arc::new(unbound), Vec::new());
         if has_shape(&statement) {
-            self.admit(&session, async { Ok(transaction.snapshot().clone()) }).await?;
+            let who = access::admit(&mut session, &transaction).await?;
             let mut engine = Engine::new(self, &session, Layout::Local);
             engine.state.config_mut().set_extension(unbound.clone());
-            let (session, transaction) = (&mut session, &mut transaction);
             let request = &Request { id: String::new(), base: None, sql };
-            let mut context = Context { warehouse: self, request, session, engine: &engine, transaction, cursor: None };
+            let mut context = Context::new(self, request, (&mut session, who), &engine, &mut transaction);
             match Box::pin(statements::prepare(&statement, &mut context)).await? {
                 Action::Rows { columns: own, .. }
                 | Action::Fetch { columns: own, .. }
@@ -86,7 +85,11 @@ fn has_shape(statement: &Statement) -> bool {
         Cursor(statement) => !matches!(statement, self::Cursor::Close(_)),
         External(statement) => matches!(statement, mayfly_dialect::External::Show { .. }),
         Prepared(statement) => matches!(statement, self::Prepared::Execute { .. }),
-        Users(statement) => matches!(statement, self::Users::CreateKey(_) | self::Users::ShowKeys),
+        Users(statement) => {
+            use self::Users::*;
+            matches!(statement, CreateKey(_) | ShowKeys | CreateToken(_) | ShowTokens)
+        }
+        Grants(statement) => matches!(statement, mayfly_dialect::Grants::Show { .. }),
         _ => false,
     }
 }

@@ -14,7 +14,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::prelude::SessionConfig;
 use mayfly_catalog::{Error, Result, SqlState, Store};
-use mayfly_dialect::{Environment, IntoSql, Style};
+use mayfly_dialect::{Barrier, Environment, IntoSql, Style};
 use mayfly_sources::Ledger;
 use mayfly_stages::RepartitionUnsharedJoins;
 use mayfly_storage::{FuseScans, FusedScans, ScanCounts, SketchCache};
@@ -24,7 +24,7 @@ use crate::estimates::ForgetEstimates;
 use crate::filters_first::PushProjectionsToFilters;
 use crate::memory::{self, Pool};
 use crate::nodes::Plan;
-use crate::passthrough::{DistrustProperties, MeterInputs};
+use crate::passthrough::{DistrustProperties, MeterInputs, PassthroughExec, Purpose};
 use crate::queue::Queue;
 use crate::result_cache::ResultCache;
 use crate::{Options, Session, Stats, Warehouse};
@@ -129,7 +129,7 @@ impl Engine {
         let environment = Arc::new(Environment { pid, backends, ..session.environment() });
         let mut config = configure(&warehouse.machine, layout)
             .with_extension(Arc::new(warehouse.store().clone()))
-            .with_extension(Arc::new(warehouse.access()))
+            .with_extension(Arc::new(Barrier(|input| Arc::new(PassthroughExec::new(Purpose::Secured, input)))))
             .with_extension(Arc::new(warehouse.progress.clone()))
             .with_extension(warehouse.machine.sketches.clone())
             .with_extension(Arc::new(warehouse.options.bucketing))

@@ -10,6 +10,7 @@
 //!
 //! On AWS a state machine calls them as functions. Embedded, [`Warehouse::execute`] does.
 
+mod access;
 mod agenda;
 mod attempt;
 mod backends;

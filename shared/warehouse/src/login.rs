@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::Utc;
 use mayfly_catalog::{ADMIN, ADMIN_ID, AccessKey, Error, Result, Snapshot, SqlState, Transaction, User, Verifier};
 
-use crate::{Session, Warehouse, credentials};
+use crate::{Session, Warehouse, access, credentials};
 
 impl Warehouse {
     /// For a user who has no password, or does not exist, one that nothing matches.
@@ -29,10 +29,25 @@ impl Warehouse {
         self.begin().await?.user(name).await
     }
 
-    /// The access key with this id, and its owner.
+    /// The access key with this id, and its owner, unless it has expired.
     pub async fn access_key(&self, id: &str) -> Result<Option<(AccessKey, Arc<User>)>> {
-        let with_key = |user: &Arc<User>| Some((user.keys.iter().find(|key| key.id == id)?.clone(), user.clone()));
+        let is_wanted = |key: &&AccessKey| key.id == id && key.expires.is_none_or(|end| end > self.now());
+        let with_key = |user: &Arc<User>| Some((user.keys.iter().find(is_wanted)?.clone(), user.clone()));
         Ok(self.begin().await?.users().await?.iter().find_map(with_key))
+    }
+
+    /// Whose token, or whose access key's secret, this is, unless it has expired.
+    pub async fn bearer(&self, secret: &str) -> Result<Option<Arc<User>>> {
+        // Hashes are compared, so the time that it takes tells nothing of a secret.
+        let (hash, id) = (credentials::hash_of(secret), secret.split('_').next().unwrap_or_default());
+        if id.starts_with(credentials::KEY_PREFIX) {
+            let found = self.access_key(id).await?;
+            return Ok(found.filter(|(key, _)| credentials::hash_of(&key.secret) == hash).map(|(_, user)| user));
+        } else if !id.starts_with(credentials::TOKEN_PREFIX) {
+            return Ok(None);
+        }
+        let has_it = |user: &Arc<User>| user.tokens.iter().any(|it| it.sha256 == hash && it.expires > self.now());
+        Ok(self.begin().await?.users().await?.into_iter().find(has_it))
     }
 
     /// If no superuser has a password, or has had it disabled, gives `admin` a random password. Returns that name
@@ -55,22 +70,25 @@ impl Warehouse {
 
     /// Ends the use of a session whose user could not log in any more. For `admin` it reads nothing.
     pub(crate) async fn admit(&self, session: &Session, newest: impl Future<Output = Result<Snapshot>>) -> Result<()> {
-        if session.user_id == ADMIN_ID {
+        if session.user_id == ADMIN_ID && session.login.is_none() {
             return Ok(());
         }
-        let user = Transaction::begin(newest.await?, String::new()).user(&session.user).await?;
-        check_superuser(&*user.filter(|user| user.id == session.user_id).ok_or_else(|| dropped(&session.user))?)
+        access::admit(&mut session.clone(), &Transaction::begin(newest.await?, String::new())).await.map(drop)
     }
 }
 
 impl Session {
-    /// Refuses a user who may not log in.
     pub fn of_user(user: &User) -> Result<Self> {
-        check_superuser(user)?;
-        let mut session = Self { user: user.name.clone(), user_id: user.id, ..Self::default() };
+        let mut session =
+            Self { user: user.name.clone(), user_id: user.id, is_superuser: user.superuser, ..Self::default() };
         user.settings.iter().try_for_each(|(name, value)| session.set(name, value))?;
         session.keep_as_defaults();
         Ok(session)
+    }
+
+    /// For a superuser who acts as its user. It ends if they stop being one.
+    pub fn opened_by(self, superuser: &User) -> Self {
+        Self { login: Some((superuser.name.clone(), superuser.id)), ..self }
     }
 
     /// That of a job or a pipeline, with the settings that it keeps.
@@ -92,17 +110,14 @@ impl Session {
     pub fn user_id(&self) -> u32 {
         self.user_id
     }
-}
 
-fn check_superuser(user: &User) -> Result<()> {
-    if user.superuser {
-        return Ok(());
+    /// The id of whoever logged in, to whom its results belong.
+    pub fn login_id(&self) -> u32 {
+        self.login.as_ref().map_or(self.user_id, |(_, id)| *id)
     }
-    let name = &user.name;
-    Err(refused(format!("only superusers may log in, and \"{name}\" is none; ALTER USER ... CREATEUSER makes one")))
 }
 
-fn dropped(name: &str) -> Error {
+pub(crate) fn dropped(name: &str) -> Error {
     refused(format!("user \"{name}\" has been dropped or renamed; log in again"))
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use mayfly_catalog::{Column, Error, ExternalTable, Object, Result, SqlState, TEMP_SCHEMA, Table, Transaction};
 use mayfly_dialect::{RelationKind, TableName};
 
+use crate::access::require_usage;
 use crate::statements::Context;
 use crate::system::{self, LISTED_TEMP_SCHEMA, PG_CATALOG, SystemTable};
 
@@ -18,13 +19,19 @@ impl Context<'_> {
     }
 
     pub async fn relation(&mut self, name: &TableName) -> Result<Found> {
+        require_usage(self.transaction, &self.who, name.schema.as_deref()).await?;
         relation(self.transaction, &self.session.schemas(), name).await
+    }
+
+    pub async fn search(&mut self, name: &TableName) -> Result<Option<Found>> {
+        require_usage(self.transaction, &self.who, name.schema.as_deref()).await?;
+        search(self.transaction, &self.session.schemas(), name).await
     }
 
     /// `None` only with `if_exists`.
     pub async fn object_if(&mut self, if_exists: bool, name: &TableName) -> Result<Option<Object>> {
         match if_exists {
-            true => find(self.transaction, &self.session.schemas(), name).await,
+            true => self.search(name).await?.map(Found::stored).transpose(),
             false => self.object(name).await.map(Some),
         }
     }
@@ -36,6 +43,7 @@ impl Context<'_> {
 
     /// The name of the schema in which a new relation belongs, and whatever has its name there already.
     pub async fn place_for_new(&mut self, name: &TableName) -> Result<(String, Option<Object>)> {
+        require_usage(self.transaction, &self.who, name.schema.as_deref()).await?;
         for schema_name in
             &name.schema.clone().map_or_else(|| self.session.schemas(), |schema| vec![stored_name(&schema).to_owned()])
         {

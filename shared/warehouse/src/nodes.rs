@@ -138,7 +138,9 @@ impl Nodes for OwnNodes {
     }
 
     fn passes_rows(&self, node: &Plan) -> bool {
-        node.is::<ColocatedExec>() || node.is::<FusedScanExec>() || node.is::<PassthroughExec>()
+        node.is::<ColocatedExec>()
+            || node.is::<FusedScanExec>()
+            || node.downcast_ref().is_some_and(|it: &PassthroughExec| it.purpose != Purpose::Secured)
     }
 
     fn is_numbered(&self, node: &Plan) -> bool {

@@ -46,6 +46,8 @@ pub(crate) enum Purpose {
     Paced,
     /// Lets no projection pass. It stands in a plan only while projections are pushed down.
     Barrier,
+    /// Keeps a user's conditions from being fused with those of a row policy, which could then run first.
+    Secured,
 }
 
 /// DataFusion carries what it knows of columns through operators that make it untrue, and then skips sorts and splits
@@ -143,7 +145,7 @@ impl PassthroughExec {
             }
             Purpose::Join { .. } => only(equal_columns(&input), known.partitioning.clone()),
             Purpose::Unsorted => only(EquivalenceProperties::new(input.schema()), known.partitioning.clone()),
-            Purpose::HeldInMemory | Purpose::Paced | Purpose::Barrier => known.clone(),
+            Purpose::HeldInMemory | Purpose::Paced | Purpose::Barrier | Purpose::Secured => known.clone(),
         };
         Self { purpose, input, properties }
     }
@@ -174,6 +176,7 @@ impl ExecutionPlan for PassthroughExec {
             Purpose::Paced => "Paced",
             Purpose::Unsorted => "Unsorted",
             Purpose::Barrier => "Barrier",
+            Purpose::Secured => "Secured",
         }
     }
 
@@ -225,7 +228,11 @@ impl ExecutionPlan for PassthroughExec {
             Purpose::HeldInMemory => {}
             Purpose::Paced => return Ok(crate::pacing::paced(batches)),
             Purpose::Join { yields: true } => return Ok(make_cooperative(batches)),
-            Purpose::Join { yields: false } | Purpose::GroupingSets | Purpose::Unsorted | Purpose::Barrier => {
+            Purpose::Join { yields: false }
+            | Purpose::GroupingSets
+            | Purpose::Unsorted
+            | Purpose::Barrier
+            | Purpose::Secured => {
                 return Ok(batches);
             }
         }

@@ -3,6 +3,7 @@
 use mayfly_catalog::{Error, Object, Point, Result, SqlState, TEMP_SCHEMA, Transaction};
 use mayfly_dialect::{TableName, Version};
 
+use crate::access::require_usage;
 use crate::names;
 use crate::statements::Context;
 
@@ -16,6 +17,7 @@ impl Context<'_> {
 
     /// What had the name at `version` or, if nothing had, what has it now, and the transaction in which to read it.
     pub async fn object_at(&mut self, name: &TableName, version: &Version) -> Result<(Object, Transaction)> {
+        require_usage(self.transaction, &self.who, name.schema.as_deref()).await?;
         let (point, mut past) = self.past(version).await?;
         // Not a read: the past does not depend on it.
         let now = names::find(&mut self.transaction.clone(), &self.session.schemas(), name).await?;
@@ -27,6 +29,11 @@ impl Context<'_> {
             (then, _) => then,
         };
         let missing = || Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" did not exist at {point}"));
-        Ok((then.ok_or_else(missing)?, past))
+        let then = then.ok_or_else(missing)?;
+        // It may since have had its schema renamed.
+        if let Some(now) = self.transaction.present().object(then.id()).await?.filter(|_| !self.who.is_superuser()) {
+            require_usage(self.transaction, &self.who, Some(now.schema())).await?;
+        }
+        Ok((then, past))
     }
 }

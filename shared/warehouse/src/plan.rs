@@ -1,15 +1,16 @@
 //! `plan`: runs a small statement whole, or makes the first wave of a large one.
 
-use mayfly_catalog::Result;
+use mayfly_catalog::{ADMIN_ID, Result};
 use mayfly_dialect::Statement;
 use mayfly_stages::{Assignment, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::Attempts;
 use crate::block::in_failed_block;
+use crate::engine::{Engine, Layout};
 use crate::routine::Routine;
-use crate::statements::unload;
-use crate::{RowSink, Session, Stats, Summary, TransactionStatus, Warehouse};
+use crate::statements::{Context, unload};
+use crate::{RowSink, Session, Stats, Summary, TransactionStatus, Warehouse, access};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
@@ -46,7 +47,10 @@ impl Warehouse {
             return Err(in_failed_block());
         }
         if let Some(routine) = Routine::of(&statement, session, request) {
+            let caller = session.clone();
             session.fail();
+            let is_superuser = self.authorize_routine(caller, request, &statement).await?;
+            let routine = if is_superuser { routine } else { routine.confined() };
             return routine.run(self, None, session, sink).await;
         }
         if matches!(statement, Statement::Copy(_)) {
@@ -58,5 +62,18 @@ impl Warehouse {
         let attempts = Attempts::new(request.clone(), session.take_along());
         session.fail();
         attempts.run(self, Some(statement), None, session, sink).await
+    }
+
+    /// A routine is never prepared, and that is where other statements are authorized. Says whether the user is a
+    /// superuser.
+    async fn authorize_routine(&self, mut session: Session, request: &Request, statement: &Statement) -> Result<bool> {
+        if session.user_id == ADMIN_ID {
+            return Ok(true);
+        }
+        let mut transaction = session.take_transaction(&self.catalog.snapshot().await?, "").await?;
+        let who = access::admit(&mut session, &transaction).await?;
+        let engine = Engine::new(self, &session, Layout::Local);
+        Context::new(self, request, (&mut session, who), &engine, &mut transaction).authorize(statement).await?;
+        Ok(session.is_superuser)
     }
 }

@@ -5,17 +5,21 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
-use mayfly_catalog::{Column, Error, Object, Result, SqlState, TEMP_SCHEMA, Transaction, View, ViewSource};
+use mayfly_catalog::{
+    Column, Error, Object, Policy, Principal, Result, SqlState, TEMP_SCHEMA, Transaction, View, ViewSource,
+};
 use mayfly_dialect::{
-    Directory, Environment, Lookup, MAX_VIEW_DEPTH, Named, Query, Relations, TableName, ViewQuery, in_view, parse_view,
+    Directory, Environment, Functions, Guard, Lookup, MAX_VIEW_DEPTH, Named, Query, Relations, TableName, ViewQuery,
+    in_view, parse_view,
 };
 use mayfly_storage::StoredTable;
 use uuid::Uuid;
 
+use crate::functions::Caller;
 use crate::names::{self, Found};
 use crate::statements::Context;
 use crate::system::{INFORMATION_SCHEMA, PG_CATALOG, Source};
-use crate::{Backends, Session, functions};
+use crate::{Session, Warehouse, access};
 
 const TABLES_AT_ONCE: usize = 16;
 const SYSTEM_FIRST: [&str; 3] = [PG_CATALOG, INFORMATION_SCHEMA, TEMP_SCHEMA];
@@ -25,29 +29,46 @@ impl Context<'_> {
     pub async fn relations(&mut self, query: &Query) -> Result<Relations> {
         self.prefetch(query).await;
         let mut relations = Relations::new();
-        relations.functions = functions::reached_by(self.transaction, &self.session.schemas(), query.calls()).await?;
-        let backends = self.warehouse.backends.clone();
-        let mut resolver = Resolver { backends: backends.clone(), ..Resolver::new(self.transaction, self.session) };
+        relations.functions = self.functions(query.calls()).await?;
+        let who = self.who.clone();
+        let mut resolver = self.resolver();
         for name in query.tables().into_iter().filter(|name| name.version.is_none()) {
-            let found = names::relation(resolver.transaction, &self.session.schemas(), &name).await;
+            let found = resolver.find(&who, &resolver.session.schemas(), &name).await;
             let Some(found) = query.unless_path(&name, found)? else { continue };
-            relations.insert(name, resolver.resolve(found).await?);
+            resolver.add(&mut relations, &who, name, found).await?;
         }
-        let (source, mut lookups) = (resolver.source, resolver.lookups);
+        let Resolver { source, mut lookups, mut hides_rows, .. } = resolver;
         for name in query.tables() {
             if let Some(version) = &name.version {
                 let (object, mut past) = self.object_at(&name, version).await?;
-                let mut resolver = Resolver { is_past: true, ..Resolver::new(&mut past, self.session) };
-                relations.insert(name, resolver.resolve(Found::Stored(object)).await?);
+                let mut resolver = Resolver::new(self.warehouse, &mut past, self.session, who.clone());
+                (resolver.is_past, resolver.is_explaining) = (true, self.is_explaining);
+                resolver.add(&mut relations, &who, name, Found::Stored(object)).await?;
+                hides_rows |= resolver.hides_rows;
                 lookups.extend(resolver.lookups);
             }
         }
+        self.hides_rows |= hides_rows;
         lookups.extend(lookups_of(query, &relations));
-        if !lookups.is_empty() {
-            let source = source.unwrap_or_else(|| Source::new(self.transaction, self.session, &backends));
-            self.look_up(&source, lookups).await?;
-        }
-        Ok(relations)
+        self.look_up(source, lookups).await.map(|()| relations)
+    }
+
+    /// For the table that a statement changes.
+    pub async fn guard_of_target(&mut self, table: &Object) -> Result<Option<Guard>> {
+        let (who, mut resolver) = (self.who.clone(), self.resolver());
+        let guard = resolver.guard(&who, table, true).await?;
+        let Resolver { source, lookups, hides_rows, .. } = resolver;
+        self.hides_rows |= hides_rows;
+        self.look_up(source, lookups).await.map(|()| guard)
+    }
+
+    pub async fn functions(&mut self, names: &[TableName]) -> Result<Functions> {
+        Caller::new(self.session.schemas(), &self.who).reached_by(self.transaction, names).await
+    }
+
+    pub fn resolver(&mut self) -> Resolver<'_> {
+        let resolver = Resolver::new(self.warehouse, self.transaction, self.session, self.who.clone());
+        Resolver { is_explaining: self.is_explaining, ..resolver }
     }
 
     /// Brings the metadata of all the query's tables into the catalog's cache at once. One after another, each would
@@ -68,7 +89,11 @@ impl Context<'_> {
     }
 
     /// Gives the statement's functions what they need to know of the catalog.
-    async fn look_up(&mut self, source: &Source, lookups: BTreeSet<Lookup>) -> Result<()> {
+    async fn look_up(&mut self, source: Option<Arc<Source>>, lookups: BTreeSet<Lookup>) -> Result<()> {
+        if lookups.is_empty() {
+            return Ok(());
+        }
+        let source = source.unwrap_or_else(|| Source::new(self.warehouse, self.transaction, self.session, &self.who));
         self.transaction.leave_trace_partial();
         for lookup in lookups {
             let is_wasted = self.is_describing() && matches!(lookup, Lookup::Columns | Lookup::Queries | Lookup::Sizes);
@@ -86,10 +111,16 @@ impl Context<'_> {
 /// Loads each table and view once, however often it is named.
 pub(crate) struct Resolver<'a> {
     pub transaction: &'a mut Transaction,
+    pub who: Arc<Principal>,
+    pub is_explaining: bool,
+    /// It loads what a policy reads, which nothing guards.
+    pub is_in_policy: bool,
+    /// A row policy applies to something that it has loaded.
+    pub hides_rows: bool,
+    warehouse: &'a Warehouse,
     session: &'a Session,
     with_rows: bool,
     is_past: bool,
-    backends: Arc<Backends>,
     /// Of the system tables, once one is named.
     source: Option<Arc<Source>>,
     /// What the functions in views need to know of the catalog.
@@ -101,29 +132,80 @@ pub(crate) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(transaction: &'a mut Transaction, session: &'a Session) -> Self {
-        let (backends, source, lookups, path, loaded) = Default::default();
-        Self { transaction, session, with_rows: true, is_past: false, backends, source, lookups, path, loaded }
+    pub fn new(
+        warehouse: &'a Warehouse,
+        transaction: &'a mut Transaction,
+        session: &'a Session,
+        who: Arc<Principal>,
+    ) -> Self {
+        let (is_explaining, is_in_policy, hides_rows, is_past, source, lookups, path, loaded) = Default::default();
+        Self {
+            transaction,
+            who,
+            is_explaining,
+            is_in_policy,
+            hides_rows,
+            warehouse,
+            session,
+            with_rows: true,
+            is_past,
+            source,
+            lookups,
+            path,
+            loaded,
+        }
     }
 
     /// For learning what columns a query has, perhaps as the view `within`. Its tables are empty, so that it does not
     /// conflict with their writers.
-    pub fn without_rows(transaction: &'a mut Transaction, session: &'a Session, within: Option<Uuid>) -> Self {
-        Self { with_rows: false, path: Vec::from_iter(within), ..Self::new(transaction, session) }
+    pub fn without_rows(self, within: Option<Uuid>) -> Self {
+        Self { with_rows: false, path: Vec::from_iter(within), ..self }
     }
 
-    pub async fn resolve(&mut self, found: Found) -> Result<Named> {
-        Ok(self.load(found).await?.0)
+    /// Enters what `reader` may see of a relation under `name`. Returns the number of views stacked in it.
+    pub async fn add(
+        &mut self,
+        relations: &mut Relations,
+        reader: &Principal,
+        name: TableName,
+        found: Found,
+    ) -> Result<usize> {
+        if let Found::Stored(object) = &found {
+            relations.guards.extend(self.guard(reader, object, false).await?.map(|guard| (name.clone(), guard)));
+        }
+        let (named, depth) = self.load(found).await?;
+        relations.insert(name, named);
+        Ok(depth)
+    }
+
+    /// A policy reads its tables as they are now, even for a query of the past.
+    pub fn policy_query<'s>(&'s mut self, policy: &'s Policy) -> BoxFuture<'s, Result<Arc<ViewQuery>>> {
+        Box::pin(async move {
+            let mut present = self.is_past.then(|| self.transaction.at_present());
+            let transaction = present.as_mut().unwrap_or(self.transaction);
+            let resolver = Resolver::new(self.warehouse, transaction, self.session, self.who.clone());
+            let mut resolver = Resolver { is_in_policy: true, with_rows: self.with_rows, ..resolver };
+            let loaded = resolver.load_view(&policy.view).await.map_err(|error| in_view(&policy.view, error))?;
+            self.lookups.extend(resolver.lookups);
+            Ok(loaded.0)
+        })
     }
 
     /// Those that it has now.
     pub async fn columns(&mut self, found: Found) -> Result<Vec<Column>> {
         let depth = self.path.len();
         // After a failure the path still has the views that led to it.
-        match self.resolve(found).await.inspect_err(|_| self.path.truncate(depth))? {
+        match self.load(found).await.inspect_err(|_| self.path.truncate(depth))?.0 {
             Named::View(view) => mayfly_dialect::view_columns(&view),
             Named::Table(relation) => Ok(relation.columns),
         }
+    }
+
+    async fn find(&mut self, reader: &Principal, path: &[String], name: &TableName) -> Result<Found> {
+        if !self.is_in_policy {
+            access::require_usage(self.transaction, reader, name.schema.as_deref()).await?;
+        }
+        names::relation(self.transaction, path, name).await
     }
 
     fn load(&mut self, found: Found) -> BoxFuture<'_, Result<(Named, usize)>> {
@@ -135,8 +217,9 @@ impl<'a> Resolver<'a> {
                 Found::Stored(object) => object,
                 Found::System(table) => {
                     self.transaction.keep_snapshot();
-                    let source =
-                        self.source.get_or_insert_with(|| Source::new(self.transaction, self.session, &self.backends));
+                    let source = self
+                        .source
+                        .get_or_insert_with(|| Source::new(self.warehouse, self.transaction, self.session, &self.who));
                     return Ok((Named::Table(source.relation(table)?), 0));
                 }
             };
@@ -153,7 +236,10 @@ impl<'a> Resolver<'a> {
             }
             let loaded = match (known, object) {
                 (Some(known), _) => return Ok(known),
-                (None, Object::View(view)) => self.load_view(&view).await.map_err(|error| in_view(&view, error))?,
+                (None, Object::View(view)) => {
+                    let (query, depth) = self.load_view(&view).await.map_err(|error| in_view(&view, error))?;
+                    (Named::View(query), depth)
+                }
                 (None, Object::Table(table)) => {
                     let files = if self.with_rows { self.transaction.files(id).await? } else { Vec::new() };
                     (Named::Table(StoredTable::relation(table, files)), 0)
@@ -163,14 +249,9 @@ impl<'a> Resolver<'a> {
                 }
                 (None, Object::External(table)) => {
                     let partitions = self.transaction.partitions(id).await?;
-                    (
-                        Named::Table(mayfly_sources::external::relation(
-                            table,
-                            partitions,
-                            &self.session.environment(),
-                        )?),
-                        0,
-                    )
+                    let access = self.warehouse.access_through(self.transaction, &table.schema).await?;
+                    let environment = self.session.environment();
+                    (Named::Table(mayfly_sources::external::relation(table, partitions, &environment, access)?), 0)
                 }
             };
             self.loaded.insert(id, loaded.clone());
@@ -178,12 +259,20 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    async fn load_view(&mut self, view: &Arc<View>) -> Result<(Named, usize)> {
+    /// A view reads with its owner's privileges.
+    async fn load_view(&mut self, view: &Arc<View>) -> Result<(Arc<ViewQuery>, usize)> {
         let query = parse_view(view)?;
         let (mut relations, mut depth) = (Relations::new(), 0);
+        let owner = match access::owner_of(self.transaction, &self.who, &Object::View(view.clone())).await? {
+            id if id == self.who.id() => self.who.clone(),
+            id => access::principal(self.transaction, id).await?,
+        };
+        let is_foreign = !self.who.is_superuser() && (self.is_in_policy || owner.id() != self.who.id());
+        let path = if is_foreign { vec![view.schema.clone(), "public".into()] } else { self.session.schemas() };
+        let caller = Caller { path, who: (!self.is_in_policy).then_some(&*owner), is_foreign };
         relations.functions = match view.binding {
-            Some(_) => functions::reached_by_view(self.transaction, &self.session.schemas(), view).await?,
-            None => functions::reached_by(self.transaction, &self.session.schemas(), query.calls()).await?,
+            Some(_) => caller.reached_by_view(self.transaction, view).await?,
+            None => caller.reached_by(self.transaction, query.calls()).await?,
         };
         self.lookups.extend(lookups_of(&query, &relations));
         self.path.push(view.id);
@@ -192,21 +281,18 @@ impl<'a> Resolver<'a> {
                 Some(source) => Found::Stored(source_of(self.transaction, source, &name).await?),
                 // A late-binding view gives each name its schema. A bound one has a source for all but a system table
                 // and a path into a SUPER value.
-                None => match query.unless_path(
-                    &name,
-                    names::relation(self.transaction, &SYSTEM_FIRST.map(String::from), &name).await,
-                )? {
-                    Some(found @ Found::System(_)) => found,
-                    Some(found) if view.binding.is_none() && name.schema.is_some() => found,
-                    _ => continue,
-                },
+                None => {
+                    match query.unless_path(&name, self.find(&owner, &SYSTEM_FIRST.map(String::from), &name).await)? {
+                        Some(found @ Found::System(_)) => found,
+                        Some(found) if view.binding.is_none() && name.schema.is_some() => found,
+                        _ => continue,
+                    }
+                }
             };
-            let (named, below) = self.load(found).await?;
-            relations.insert(name, named);
-            depth = depth.max(below);
+            depth = depth.max(self.add(&mut relations, &owner, name, found).await?);
         }
         self.path.pop();
-        Ok((Named::View(Arc::new(ViewQuery { view: view.clone(), query, relations })), depth + 1))
+        Ok((Arc::new(ViewQuery { view: view.clone(), query, relations }), depth + 1))
     }
 }
 

@@ -80,6 +80,14 @@ impl Routine {
         Some(Box::new(Self { program, scene, last: None, stats: Stats::default(), notices: Vec::new() }))
     }
 
+    /// For a caller who is no superuser.
+    pub fn confined(mut self: Box<Self>) -> Box<Self> {
+        if let Program::Pipeline(execute, caller) = &mut self.program {
+            execute.caller = Some(caller.user_id);
+        }
+        self
+    }
+
     /// Goes on until it ends or has a wave. `wave` has the job of the last one, if that had tasks, and their outputs.
     pub fn run<'a>(
         mut self: Box<Self>,

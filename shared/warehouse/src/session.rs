@@ -32,6 +32,12 @@ pub struct Session {
     pub(crate) temporary: Temporary,
     pub(crate) user: String,
     pub(crate) user_id: u32,
+    /// The name and id of the superuser who logged in, after SET SESSION AUTHORIZATION.
+    pub(crate) login: Option<(String, u32)>,
+    /// As its last statement found them: whether the user is a superuser, and the schemas of the search path that they
+    /// may not use. Every statement looks again.
+    pub(crate) is_superuser: bool,
+    pub(crate) unusable: Vec<String>,
     pub(crate) prepared: BTreeMap<String, Arc<Kept>>,
     pub(crate) cursors: BTreeMap<String, OpenCursor>,
     pub(crate) last_copy_count: u64,
@@ -88,6 +94,9 @@ impl Default for Session {
             temporary: Temporary::default(),
             user: ADMIN.into(),
             user_id: ADMIN_ID,
+            login: None,
+            is_superuser: true,
+            unusable: Vec::new(),
             prepared: BTreeMap::new(),
             cursors: BTreeMap::new(),
             last_copy_count: 0,
@@ -158,8 +167,9 @@ impl Session {
         *self = Self { temporary, prepared, cursors, last_copy_count, last_copy_id, last_unload_count, ..earlier };
     }
 
-    /// The search path, with the user's name for `$user`.
+    /// The search path, with the user's name for `$user` and without what they may not use.
     pub(crate) fn schemas(&self) -> Vec<String> {
-        self.search_path.iter().map(|schema| if schema == "$user" { &self.user } else { schema }).cloned().collect()
+        let named = self.search_path.iter().map(|schema| if schema == "$user" { &self.user } else { schema });
+        named.filter(|schema| !self.unusable.contains(schema)).cloned().collect()
     }
 }

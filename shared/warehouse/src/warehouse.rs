@@ -103,8 +103,9 @@ impl Warehouse {
         Self { stdin: Some(stdin), ..self.clone() }
     }
 
+    /// A superuser's.
     pub(crate) fn access(&self) -> Access {
-        Access { local_files: self.options.local_files, warehouse: self.store().clone() }
+        Access::unconfined(self.store().clone(), self.options.local_files)
     }
 
     pub fn store(&self) -> &Store {

@@ -63,6 +63,7 @@ impl Call<'_> {
         let manner = Manner { closes_session: session_id.is_none(), passes_failures, is_atomic };
         let (owner, created) = (self.caller.id, Utc::now());
         self.executor.start(id, sql, &session, manner, self.api.scheduler.as_ref()).await?;
+        asked.hide_secrets(&statements);
         let request = Request { id, owner, created, session: session_id, positions, asked };
         if self.api.warehouse.store().create(&Request::key(id), json!(request).to_string().into()).await? {
             self.list_under(Kind::Statement, id, created).await?;

@@ -69,7 +69,6 @@ pub(crate) async fn serve(State(api): State<Arc<Api>>, request: Request) -> Resp
 
 async fn answer(api: &Api, request: Request) -> Result<Value> {
     let (caller, target, body) = signature::verify(&api.warehouse, request).await?;
-    Session::of_user(&caller)?;
     let executor = Executor::new(&api.warehouse, &api.settings, Invocation::lasting(api.settings.run));
     let mut call = Call { api, caller, executor };
     match target.strip_prefix("RedshiftData.").unwrap_or_default() {
@@ -89,12 +88,18 @@ async fn answer(api: &Api, request: Request) -> Result<Value> {
 }
 
 impl Call<'_> {
-    /// A new session of the caller or, since a caller is a superuser, of the user that it names.
+    /// A new session of the caller or, if that is a superuser, of the user that it names.
     async fn session(&self, target: &Target) -> Result<Session> {
         target.database.as_deref().map(check_database).transpose()?;
-        let Some(name) = &target.db_user else { return Ok(Session::of_user(&self.caller)?) };
+        let Some(name) = target.db_user.as_ref().filter(|name| **name != self.caller.name) else {
+            return Ok(Session::of_user(&self.caller)?);
+        };
+        if !self.caller.superuser {
+            return Err(Fault::new("AccessDeniedException", "only a superuser's key can name another DbUser"));
+        }
         let missing = || invalid(format!("the DbUser \"{name:.127}\" does not exist; create it, or leave DbUser out"));
-        Ok(Session::of_user(&*self.api.warehouse.user(name).await?.ok_or_else(missing)?)?)
+        let user = self.api.warehouse.user(name).await?.ok_or_else(missing)?;
+        Ok(Session::of_user(&user)?.opened_by(&self.caller))
     }
 
     async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {

@@ -1,6 +1,7 @@
 //! What is kept of an ExecuteStatement or a BatchExecuteStatement.
 
 use chrono::{DateTime, Utc};
+use mayfly_dialect::without_secrets;
 use mayfly_warehouse::execution::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -53,6 +54,19 @@ pub(super) enum Format {
 pub(super) enum Mode {
     Transaction,
     AutoCommit,
+}
+
+impl Asked {
+    /// `statements` are its own, with the parameters' values.
+    pub fn hide_secrets(&mut self, statements: &[String]) {
+        if statements.iter().any(|sql| without_secrets(sql) != *sql) {
+            self.parameters.iter_mut().flatten().for_each(|parameter| parameter.value = "***".into());
+            self.sql
+                .iter_mut()
+                .chain(self.sqls.iter_mut().flatten())
+                .for_each(|sql| *sql = without_secrets(sql).into());
+        }
+    }
 }
 
 impl Request {

@@ -20,6 +20,7 @@ use itertools::Itertools;
 use mayfly_catalog::{Column, Error, Result, SqlState, SqlType};
 
 use super::grouping::forbid_aggregates;
+use super::guard::{Guard, is_stored_value};
 use super::insert::{check_width, filled_columns, is_default};
 use super::repeated_target::{Repetition, TARGET, repetition};
 use super::scope::{Field, Scope};
@@ -42,6 +43,7 @@ pub struct Target {
     pub relation: Relation,
     /// Those of the names that the statement reads which mean this table.
     pub other_names: Vec<TableName>,
+    pub guard: Option<Guard>,
 }
 
 pub struct PlannedChange {
@@ -59,6 +61,7 @@ pub fn plan_change(
 ) -> Result<PlannedChange> {
     let tree = &*change.tree;
     relations.insert(TARGET, Named::Table(target.relation.clone()));
+    relations.guards.extend(target.guard.clone().map(|guard| (TARGET, guard)));
     let bind = |repetition: Option<&Repetition>| {
         let mut binder = Binder::new(&relations, Some(state));
         binder.with(tree.with.as_ref(), None)?;
@@ -114,9 +117,11 @@ impl<'t> Joined<'t> {
         let (last, columns) = target.relation.columns.split_last().ok_or_else(lost)?;
         let at = rows.fields.iter().position(|field| field.name == last.name).ok_or_else(lost)?;
         let first = at.checked_sub(columns.len()).ok_or_else(lost)?;
+        let stored = rows.fields.iter().filter(|field| is_stored_value(field)).collect_vec();
+        let old = if stored.is_empty() { rows.fields[first..at].iter().collect() } else { stored };
         Ok(Self {
             columns,
-            old: rows.fields[first..at].iter().map(|field| field.value.clone()).collect(),
+            old: old.into_iter().take(columns.len()).map(|field| field.value.clone()).collect(),
             position: rows.fields[at].value.clone(),
             source: rows.fields[..first].to_vec(),
             copy: Typed::literal(ALWAYS, SqlType::BigInt),
@@ -128,7 +133,8 @@ impl<'t> Joined<'t> {
 impl Binder<'_> {
     fn target(&mut self, tree: &Tree, target: &Target) -> Result<Rows> {
         let name = tree.alias.clone().map_or_else(|| target.name.clone(), TableName::bare);
-        let mut rows = self.stored_table(&target.relation, &name.name)?;
+        let rows = self.stored_table(&target.relation, &name.name)?;
+        let mut rows = self.guarded(rows, &TARGET)?;
         let name = Arc::new(name);
         rows.fields.iter_mut().for_each(|field| field.table = Some(name.clone()));
         Ok(rows)
@@ -284,6 +290,6 @@ impl Binder<'_> {
                 fields.len()
             )));
         }
-        fields.iter().zip(joined.columns).map(|(field, column)| self.stored(field.value.clone(), column)).collect()
+        fields.iter().zip(joined.columns).map(|(field, column)| self.stored(field.read(), column)).collect()
     }
 }

@@ -18,6 +18,7 @@ use super::cost::Spent;
 use super::grouping::forbid_aggregates;
 use super::iteration::CROSS;
 use super::lateral::{has_lateral, is_lateral};
+use super::repeated_target::TARGET;
 use super::scope::{Field, Scope};
 use super::zone_lists::ZONE_LISTS;
 use super::{Binder, Named, Relation, Rows, refuse, subquery};
@@ -185,8 +186,14 @@ impl Binder<'_> {
             Named::Table(relation) => self.stored_table(relation, label)?,
             Named::View(view) => self.view(view)?,
         };
+        let rows = self.guarded(rows, name)?;
         let (hidden, listed) = rows.fields.into_iter().partition(|field| field.hidden);
-        Ok(Rows { fields: [self.seen(name, named, listed)?, hidden].concat(), ..rows })
+        let mut fields = [self.seen(name, named, listed)?, hidden].concat();
+        // What a view's `*` stands for must not depend on who asks.
+        if self.within.is_none() && self.watched.is_none() && *name != TARGET {
+            fields.iter_mut().for_each(|field| field.hidden |= field.denied.is_some());
+        }
+        Ok(Rows { fields, ..rows })
     }
 
     pub(super) fn stored_table(&mut self, relation: &Relation, label: &str) -> Result<Rows> {

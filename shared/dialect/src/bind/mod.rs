@@ -12,6 +12,7 @@ mod drawn_once;
 mod expr;
 mod from;
 mod grouping;
+pub(crate) mod guard;
 pub(crate) mod insert;
 mod iteration;
 mod labels;
@@ -66,6 +67,8 @@ use crate::{Environment, IntoSql, Query, ResultColumn, TableName, Unbound};
 pub struct Relations {
     named: HashMap<TableName, Named>,
     pub functions: user_function::Functions,
+    /// For those of which the user may not see everything.
+    pub guards: HashMap<TableName, guard::Guard>,
 }
 
 impl Relations {
@@ -141,6 +144,7 @@ struct Binder<'a> {
     shared_plans: usize,
     cost: cost::Cost,
     inlining: user_function::Inlining,
+    tripwires: Vec<guard::Tripwire>,
 }
 
 /// A plan, and its columns as the query sees them.
@@ -202,11 +206,13 @@ impl<'a> Binder<'a> {
             shared_plans: 0,
             cost,
             inlining: Default::default(),
+            tripwires: Vec::new(),
         }
     }
 
     /// The plan of a whole statement, as DataFusion can take it.
     fn finish(&mut self, rows: Rows) -> Result<LogicalPlan> {
+        self.check_tripwires()?;
         let mut plan = Arc::unwrap_or_clone(self.join_subqueries(rows)?.plan);
         if self.inlining.marks > 0 {
             plan = self.draw_once(plan).sql()?;

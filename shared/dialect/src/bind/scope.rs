@@ -24,15 +24,17 @@ pub(super) struct Field {
     pub value: Typed,
     /// Set for the two columns that USING has merged, which can then be named only with their tables.
     pub merged: bool,
-    /// Set for an external table's `$path` and `$size`, which only their names find.
+    /// Set for a column that only its name finds: an external table's `$path` and `$size`, or one that is denied.
     pub hidden: bool,
     /// For a column that a new view can see, where to note that the view depends on it.
     pub used: Option<Rc<Cell<bool>>>,
+    /// For a column that the user may not read, where to note an attempt.
+    pub denied: Option<Rc<Cell<bool>>>,
 }
 
 impl Field {
     pub(super) fn new(name: impl Into<String>, value: Typed) -> Self {
-        Self { table: None, name: name.into(), value, merged: false, hidden: false, used: None }
+        Self { table: None, name: name.into(), value, merged: false, hidden: false, used: None, denied: None }
     }
 
     /// Whether `*` has it.
@@ -42,7 +44,7 @@ impl Field {
 
     /// The value, for a query that uses it.
     pub(super) fn read(&self) -> Typed {
-        self.used.iter().for_each(|used| used.set(true));
+        self.used.iter().chain(&self.denied).for_each(|used| used.set(true));
         self.value.clone()
     }
 

@@ -103,7 +103,7 @@ pub(super) fn unshare_single_uses(plan: LogicalPlan) -> Result<LogicalPlan> {
 pub fn shared_id(node: &LogicalPlan) -> Option<usize> {
     match Marked::of(node)?.purpose {
         Purpose::Shared(id) => Some(id),
-        Purpose::Step { .. } | Purpose::Estimated { .. } => None,
+        Purpose::Step { .. } | Purpose::Estimated { .. } | Purpose::Secured => None,
     }
 }
 

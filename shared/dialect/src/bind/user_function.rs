@@ -41,6 +41,8 @@ pub struct Overloads {
     pub functions: Vec<Arc<Function>>,
     /// They come before a built-in function of their name.
     pub hide_built_in: bool,
+    /// Those that the caller may not execute.
+    pub denied: BTreeSet<Uuid>,
 }
 
 #[derive(Default)]
@@ -80,6 +82,10 @@ impl<'a> Binder<'a> {
             let error = no_such_function(name, &args);
             return self.function(name, args).map_err(|_| error);
         };
+        if overloads.denied.contains(&function.id) {
+            let message = format!("permission denied for function {}; it takes EXECUTE", function.full_name());
+            return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
+        }
         if self.within.is_none() && self.inlining.stack.is_empty() {
             self.inlining.used.entry(written).or_default().insert(function.id);
         }
@@ -95,7 +101,7 @@ impl<'a> Binder<'a> {
     /// What a new view depends on.
     pub(super) fn functions_used(&self) -> Vec<ViewCall> {
         let call = |(written, used): (&TableName, &BTreeSet<Uuid>)| {
-            let Overloads { functions, hide_built_in } = self.calls().get(written)?;
+            let Overloads { functions, hide_built_in, .. } = self.calls().get(written)?;
             let functions = functions.iter().map(|function| function.id).filter(|id| used.contains(id)).collect();
             let TableName { schema, name, .. } = written.clone();
             Some(ViewCall { schema, name, functions, hide_built_in: *hide_built_in })

@@ -44,9 +44,18 @@ pub fn view_shape(
     settings: &BTreeMap<String, String>,
     relations: &Relations,
 ) -> Result<ViewShape> {
+    shape_of(settings, relations, |binder| binder.view_rows(query, names))
+}
+
+pub(super) fn shape_of(
+    settings: &BTreeMap<String, String>,
+    relations: &Relations,
+    bind: impl FnOnce(&mut Binder) -> Result<Rows>,
+) -> Result<ViewShape> {
     let mut binder = Binder { watched: Some(Watched::new()), ..Binder::new(relations, None) };
     let _literals = Ambient::reading_literals(Style::of(settings, Ambient::current().now));
-    let columns = columns_of(&binder.view_rows(query, names)?);
+    let columns = columns_of(&bind(&mut binder)?);
+    binder.check_tripwires()?;
     let calls = binder.functions_used();
     let seen = binder.watched.into_iter().flatten().map(|(name, columns)| {
         (name, columns.into_iter().map(|(column, used)| SeenColumn { used: used.get(), ..column }).collect())
@@ -103,6 +112,19 @@ impl<'a> Binder<'a> {
         Ok(fields)
     }
 
+    /// Binds with the view's own names and settings.
+    pub(super) fn inside<T>(&mut self, view: &'a ViewQuery, bind: impl FnOnce(&mut Self) -> T) -> T {
+        let relations = std::mem::replace(&mut self.relations, &view.relations);
+        let (within, with_queries) = (self.within.replace(&view.view), std::mem::take(&mut self.with_queries));
+        // A late-binding view is read as if its text stood in the statement, if there is one.
+        let is_late = view.view.binding.is_none() && !self.environment.settings.is_empty();
+        let own = Style::of(&view.view.settings, Ambient::current().now);
+        let _literals = Ambient::reading_literals(if is_late { self.environment.style } else { own });
+        let bound = bind(self);
+        (self.relations, self.within, self.with_queries) = (relations, within, with_queries);
+        bound
+    }
+
     fn bind_view(&mut self, view: &'a ViewQuery) -> Result<&(Rows, Spent)> {
         // Not its id: a statement may read a view as it was at two times.
         let key = std::ptr::from_ref(view);
@@ -113,17 +135,10 @@ impl<'a> Binder<'a> {
                     self.bind_view(inner)?;
                 }
             }
-            let relations = std::mem::replace(&mut self.relations, &view.relations);
-            let (within, with_queries) = (self.within.replace(&view.view), std::mem::take(&mut self.with_queries));
             let before = self.cost.spent;
-            // A late-binding view is read as if its text stood in the statement, if there is one.
-            let is_late = view.view.binding.is_none() && !self.environment.settings.is_empty();
-            let own = Style::of(&view.view.settings, Ambient::current().now);
-            let _literals = Ambient::reading_literals(if is_late { self.environment.style } else { own });
-            let rows = self.view_rows(&view.query, &view.view.column_names);
+            let rows = self.inside(view, |binder| binder.view_rows(&view.query, &view.view.column_names));
             // It costs nothing until it is used.
             let cost = std::mem::replace(&mut self.cost.spent, before).since(before);
-            (self.relations, self.within, self.with_queries) = (relations, within, with_queries);
             self.views.insert(key, (rows.map_err(|error| in_view(&view.view, error))?, cost));
         }
         Ok(&self.views[&key])
@@ -150,7 +165,7 @@ fn columns_of(rows: &Rows) -> Vec<Column> {
 
 fn as_seen(seen: &SeenColumn, now: Option<&Field>, relation: &TableName) -> Result<Field> {
     match now {
-        Some(field) => Ok(Field::new(&seen.name, field.value.clone())),
+        Some(field) => Ok(Field { denied: field.denied.clone(), ..Field::new(&seen.name, field.value.clone()) }),
         // It only holds its place, for a list of aliases.
         None if !seen.used => Ok(Field::new(&seen.name, Typed::untyped_null())),
         None => {

@@ -10,8 +10,8 @@ use super::postgres_arrays::MEMBER;
 use super::{Call, Function};
 use crate::DATABASE;
 use crate::error::excerpt;
-use crate::lookups::Directory;
 use crate::lookups::Lookup::{self, *};
+use crate::lookups::{Directory, name_key};
 use crate::rules::Typed;
 use crate::types::{NAME, TEXT};
 
@@ -35,7 +35,7 @@ pub(super) const REFUSED: &[&str] = &[
     "change_query_priority", "change_session_priority", "change_user_priority", "current_aws_account",
     "current_namespace", "default_iam_role", "has_assumerole_privilege", "pg_get_grantee_by_iam_role",
     "pg_get_iam_role_by_user", "pg_last_query_id", "pg_last_unload_id",
-    "reboot_cluster", "role_is_member_of", "slice_num", "user_is_member_of",
+    "reboot_cluster", "slice_num",
 ];
 
 const USERS: Lookup = Oids(Referent::User);
@@ -85,7 +85,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     .reads(&[USERS, Oids(Referent::Relation), Privileges])
     .doc(
         "HAS_TABLE_PRIVILEGE([user,] table, privilege)",
-        "Whether the user has SELECT, INSERT, UPDATE, DELETE or REFERENCES on it. Superusers and owners have all.",
+        "Whether the user has SELECT, INSERT, UPDATE, DELETE or REFERENCES on all its columns.",
     ),
     Function::rewrite(&["pg_last_copy_count"], |call| {
         Ok(Typed::literal(call.takes(&[])?.environment.last_copy_count as i64, BigInt))
@@ -102,13 +102,34 @@ pub(super) const FUNCTIONS: &[Function] = &[
     })
     .fleeting()
     .doc("PG_LAST_UNLOAD_COUNT()", "The rows that the session's last UNLOAD wrote; 0 if it failed or there was none."),
+    Function::rewrite(&["role_is_member_of"], |call| membership(call, "role")).reads(&[Members]).doc(
+        "ROLE_IS_MEMBER_OF(role, other)",
+        "Whether the role has been granted the other, directly or through roles.",
+    ),
+    Function::rewrite(&["user_is_member_of"], |call| membership(call, "user"))
+        .reads(&[Members])
+        .doc("USER_IS_MEMBER_OF(user, role_or_group)", "Whether the user has the role, or is in the group."),
     Function::rewrite(&["version"], |call| call.takes(&[]).and_then(|_| Typed::text(VERSION).into_text()))
         .doc("VERSION()", "Mayfly's version, after the version of Postgres that Redshift reports."),
     Function::hidden(HAS_PRIVILEGE),
+    Function::hidden(IS_MEMBER),
 ];
 
 /// Takes the directory of privileges, a user's id, an OID, the privileges asked for, and those that there are.
 const HAS_PRIVILEGE: Kernel = Kernel::new("has_privilege", has_privilege);
+
+/// Takes the directory of members, `user` or `role`, and two names.
+const IS_MEMBER: Kernel = Kernel::new("is_member", |args| {
+    let (directory, names) = (args.bytes(0)(0), [1, 2, 3].map(|at| args.text(at)));
+    let test = |row| Directory::search(directory, &name_key(&names.each_ref().map(|name| name(row)))).is_some();
+    Ok(std::sync::Arc::new((0..args.rows).map(|row| args.is_valid(row).then(|| test(row))).collect::<BooleanArray>()))
+});
+
+fn membership(call: Call, kind: &str) -> Result<Typed> {
+    let call = call.takes(&[TEXT, TEXT])?;
+    let args = [call.directory(Members)?, Typed::text(kind), call.args[0].clone(), call.args[1].clone()];
+    Ok(IS_MEMBER.apply(args, Boolean))
+}
 
 fn name(call: Call, name: &str) -> Result<Typed> {
     call.takes(&[]).and_then(|_| Typed::text(name).coerce(NAME))
@@ -139,11 +160,9 @@ fn has_privilege(args: &Args) -> Result<ArrayRef> {
             let message = format!("unrecognized privilege type \"{}\"; use one of: {known}", excerpt(other));
             return Err(super::invalid_argument(message));
         }
-        Ok(entry(object(row), &0).map(|owner| {
-            owner.parse() == Ok(user(row))
-                || entry(0, &user(row)).is_some()
-                || wanted.any(|wanted| entry(object(row), &wanted).is_some())
-        }))
+        let own: Vec<_> = entry(0, &user(row)).unwrap_or_default().split(' ').collect();
+        let holds = |wanted| entry(object(row), &wanted).is_some_and(|ids| ids.split(' ').any(|id| own.contains(&id)));
+        Ok(entry(object(row), &0).map(|_| own == ["*"] || wanted.any(holds)))
     };
     let answers = (0..args.rows).map(|row| if args.is_valid(row) { test(row) } else { Ok(None) });
     Ok(std::sync::Arc::new(answers.collect::<Result<BooleanArray>>()?))

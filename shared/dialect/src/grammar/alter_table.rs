@@ -9,7 +9,7 @@ use super::words::Words;
 use crate::error::syntax;
 use crate::{ExternalChange, KeyClause, Owner, TableLayout, TableName};
 
-const REFUSED: &[&str] = &["ROW LEVEL SECURITY", "SET SCHEMA", "RENAME CONSTRAINT"];
+const REFUSED: &[&str] = &["SET SCHEMA", "RENAME CONSTRAINT"];
 
 #[derive(Debug, Clone)]
 pub struct Alter {
@@ -20,7 +20,7 @@ pub struct Alter {
     pub alteration: Alteration,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Alteration {
     Rename(String),
     Owner(Owner),
@@ -66,6 +66,9 @@ pub(super) fn parse(parser: &mut Parser, view_only: bool) -> Result<Statement> {
     let if_exists = parser.eat("IF EXISTS");
     let name = parser.table_name()?;
     parser.refuse(if view_only { "ALTER VIEW " } else { "ALTER TABLE " }, REFUSED)?;
+    if parser.eat("ROW LEVEL SECURITY") {
+        return super::policy::switch(parser, name, if_exists).map(Statement::Policies);
+    }
     let alteration = if parser.eat("RENAME TO") {
         match parser.table_name()? {
             TableName { schema: None, name, .. } => Alteration::Rename(name),

@@ -27,7 +27,7 @@ pub struct Dml {
     pub(crate) tree: Arc<Tree>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Verb {
     Delete,
     Update,
@@ -62,6 +62,31 @@ pub(crate) enum Effect {
         columns: Vec<String>,
         values: Vec<ast::Expr>,
     },
+}
+
+/// What a statement may do to its target's rows.
+#[derive(Default)]
+pub struct Effects {
+    pub inserts: bool,
+    pub deletes: bool,
+    /// The names of columns.
+    pub updates: Vec<String>,
+}
+
+impl Dml {
+    pub fn effects(&self) -> Effects {
+        let replaces = self.tree.clauses.is_empty();
+        let mut effects = Effects { inserts: replaces, deletes: replaces, updates: Vec::new() };
+        for clause in &self.tree.clauses {
+            match &clause.effect {
+                Effect::Nothing => {}
+                Effect::Delete => effects.deletes = true,
+                Effect::Write { columns, .. } if clause.matched => effects.updates.extend(columns.clone()),
+                Effect::Write { .. } => effects.inserts = true,
+            }
+        }
+        effects
+    }
 }
 
 impl Verb {

@@ -9,7 +9,7 @@ use super::words::Words;
 use super::{Statement, client_copy};
 use crate::copy::Copy;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, strum::IntoStaticStr, strum::VariantNames)]
 pub enum CopyJob {
     /// `sql` is the COPY without its JOB clause.
     Create {

@@ -8,7 +8,7 @@ use super::words::Words;
 use super::{Statement, statement};
 use crate::IntoSql;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Cursor {
     /// `rows` is a query or an EXECUTE.
     Declare { name: String, hold: bool, rows: Box<Statement> },

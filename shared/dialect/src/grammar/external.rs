@@ -13,7 +13,7 @@ use crate::error::syntax;
 use crate::hive::{self, FileFormat};
 use crate::{IntoSql, MAX_NAME_BYTES, TableName, authority};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum External {
     CreateSchema(CreateExternalSchema),
     CreateTable(Box<CreateExternalTable>),

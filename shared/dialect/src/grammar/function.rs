@@ -14,7 +14,7 @@ use crate::limits::{MAX_FUNCTION_PARAMETERS, MAX_STORED_SQL_BYTES};
 use crate::types::{Family, MAX_VARCHAR};
 use crate::{IntoSql, Lookup, NameCase, Owner, TableName};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum FunctionStatement {
     Create(CreateFunction),
     Rename(Signature, String),
@@ -132,7 +132,7 @@ fn create(parser: &mut Parser, or_replace: bool) -> Result<CreateFunction> {
     }
 }
 
-fn signature(parser: &mut Parser) -> Result<Signature> {
+pub(super) fn signature(parser: &mut Parser) -> Result<Signature> {
     let name = parser.table_name()?;
     let parameters = parser.sees_bracket().then(|| parameters(parser)).transpose()?;
     Ok(Signature {

@@ -29,7 +29,7 @@ pub enum Version {
     Time(Arc<ast::Expr>),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum History {
     /// The source may have a version.
     Clone {

@@ -13,16 +13,21 @@ pub(crate) mod cursor;
 pub(crate) mod external;
 mod external_types;
 pub(crate) mod function;
+pub(crate) mod grant;
 pub(crate) mod history;
+mod kinds;
 mod nesting;
 pub(crate) mod partiql;
 pub(crate) mod pipeline;
+pub(crate) mod policy;
 pub(crate) mod prepare;
 mod query;
 mod redshift;
+pub(crate) mod role;
 pub(crate) mod schema;
 pub(crate) mod script;
 pub(crate) mod search;
+pub(crate) mod secrets;
 mod set;
 pub(crate) mod show;
 mod spellings;
@@ -51,7 +56,7 @@ use words::Words;
 use crate::limits::MAX_BRACKETS;
 use crate::{Alter, Assignment, CreateView, IntoSql, NameCase, Subject, TableLayout, TableName, copy};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 #[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Statement {
     Query(Query),
@@ -134,6 +139,9 @@ pub enum Statement {
     Cursor(cursor::Cursor),
     Prepared(prepare::Prepared),
     Users(user::Users),
+    Roles(role::Roles),
+    Grants(grant::Grants),
+    Policies(policy::Policies),
     Lock(Vec<TableName>),
     /// SET or RESET. The items of a list are joined by ", ".
     Set(Vec<Assignment>),
@@ -158,18 +166,14 @@ impl RelationKind {
 
 /// Redshift's other statements, by their first words.
 #[rustfmt::skip]
-const REFUSED: &[&str] = &[
-    "ATTACH", "CALL", "DESC", "DESCRIBE", "DETACH", "DISCARD", "GRANT",
-    "REFRESH MATERIALIZED VIEW", "REVOKE",
-    "USE",
-];
+const REFUSED: &[&str] = &["CALL", "DESC", "DESCRIBE", "DISCARD", "REFRESH MATERIALIZED VIEW", "USE"];
 
 /// What CREATE, ALTER and DROP apply to in Redshift.
 #[rustfmt::skip]
 const OBJECTS: &[&str] = &[
-    "DATABASE", "DATASHARE", "DEFAULT PRIVILEGES", "EXTERNAL FUNCTION", "EXTERNAL SCHEMA", "EXTERNAL TABLE",
-    "EXTERNAL VIEW", "FUNCTION", "GROUP", "IDENTITY PROVIDER", "INDEX", "LIBRARY", "MASKING POLICY",
-    "MATERIALIZED VIEW", "MODEL", "PROCEDURE", "RLS POLICY", "ROLE", "SCHEMA", "SEQUENCE", "SYSTEM", "TABLE", "VIEW",
+    "DATABASE", "DATASHARE", "EXTERNAL FUNCTION", "EXTERNAL SCHEMA", "EXTERNAL TABLE", "EXTERNAL VIEW", "FUNCTION",
+    "IDENTITY PROVIDER", "INDEX", "LIBRARY", "MATERIALIZED VIEW", "MODEL", "PROCEDURE", "SCHEMA", "SEQUENCE", "SYSTEM",
+    "TABLE", "VIEW",
 ];
 
 /// Parses one statement. Those that Mayfly does not have are refused by name.
@@ -179,7 +183,7 @@ pub fn parse(sql: &str) -> Result<Statement> {
 
 /// The same for a session that may have case-sensitive names.
 pub fn parse_as(sql: &str, case: NameCase) -> Result<Statement> {
-    parse_all(sql, case, statement)
+    parse_all(sql, case, statement).map_err(|error| secrets::kept_from(error, sql))
 }
 
 /// Parses a column's stored DEFAULT.
@@ -218,6 +222,12 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         Ok(Statement::Prepared(statement))
     } else if let Some(statement) = user::parse(parser)? {
         Ok(Statement::Users(statement))
+    } else if let Some(statement) = role::parse(parser)? {
+        Ok(Statement::Roles(statement))
+    } else if let Some(statement) = grant::parse(parser)? {
+        Ok(Statement::Grants(statement))
+    } else if let Some(statement) = policy::parse(parser)? {
+        Ok(Statement::Policies(statement))
     } else if let Some(statement) = function::parse(parser)? {
         Ok(Statement::Function(statement))
     } else if let Some(statement) = external::parse(parser)? {
@@ -258,7 +268,6 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
     } else if parser.eat("SET") {
         set::set(parser)
     } else if parser.eat("RESET") {
-        parser.refuse("RESET ", &["SESSION AUTHORIZATION"])?;
         Ok(Statement::Set(vec![Assignment { name: set::setting_name(parser)?, value: None, local: false }]))
     } else if parser.eat("SHOW") {
         if let Some(kind) = RelationKind::parse(parser) {
@@ -268,7 +277,7 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
             return Ok(Statement::ShowCatalog(statement));
         }
         parser.refuse("SHOW ", OBJECTS)?;
-        parser.refuse("SHOW ", &["DATASHARES", "GRANTS"])?;
+        parser.refuse("SHOW ", &["DATASHARES", "POLICIES", "RLS POLICIES", "MASKING POLICIES"])?;
         Ok(Statement::Show { name: set::setting_name(parser)? })
     } else if parser.eat("ALTER SCHEMA") {
         schema::alter(parser)

@@ -12,7 +12,7 @@ use crate::{IntoSql, TableName};
 
 const MAX_LATENESS_DAYS: u64 = 366;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, strum::IntoStaticStr, strum::VariantNames)]
 pub enum PipelineStatement {
     Create(CreatePipeline),
     Alter {

@@ -10,7 +10,7 @@ use super::words::Words;
 use super::{Statement, statement};
 use crate::IntoSql;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Prepared {
     Prepare {
         name: String,

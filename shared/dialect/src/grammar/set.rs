@@ -21,7 +21,8 @@ pub(super) fn set(parser: &mut Parser) -> Result<Statement> {
     let is_variable = parser.peek_nth_token_ref(1).token == Token::Period;
     let local = !is_variable && parser.eat("LOCAL");
     if !is_variable {
-        parser.refuse("SET ", &["SESSION AUTHORIZATION", "SESSION SESSION AUTHORIZATION", "ROLE"])?;
+        parser.refuse("SET ", &["ROLE"])?;
+        parser.refuse("SET LOCAL ", &["SESSION AUTHORIZATION"])?;
         parser.eat("SESSION");
     }
     let (name, value) = assignment(parser)?;

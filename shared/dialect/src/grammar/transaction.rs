@@ -8,7 +8,7 @@ use super::Statement;
 use super::words::Words;
 
 /// `read_only` is `None` if the statement does not say.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Control {
     Begin { read_only: Option<bool> },
     Set { read_only: Option<bool> },

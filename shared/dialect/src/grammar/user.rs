@@ -1,4 +1,4 @@
-//! CREATE, ALTER and DROP USER, and access keys. No error here repeats a password.
+//! CREATE, ALTER and DROP USER, access keys, tokens and SET SESSION AUTHORIZATION. No error here repeats a password.
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -9,7 +9,7 @@ use super::{Statement, statement};
 use crate::error::syntax;
 use crate::{IntoSql, MAX_NAME_BYTES};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Users {
     Create(String, Vec<UserOption>),
     Alter(String, Vec<UserOption>),
@@ -17,10 +17,23 @@ pub enum Users {
         names: Vec<String>,
         if_exists: bool,
     },
-    /// For this user, or else the session's.
-    CreateKey(Option<String>),
+    CreateKey(NewCredential),
     DropKey(String),
     ShowKeys,
+    CreateToken(NewCredential),
+    DropToken(String),
+    ShowTokens,
+    /// SET SESSION AUTHORIZATION. `None` goes back to whoever logged in.
+    Become(Option<String>),
+}
+
+#[derive(Debug, Clone)]
+pub struct NewCredential {
+    /// Only a token has one.
+    pub name: Option<String>,
+    /// `None` is the session's.
+    pub user: Option<String>,
+    pub valid_until: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -34,6 +47,7 @@ pub enum UserOption {
     ConnectionLimit(Option<u32>),
     SessionTimeout(Option<u32>),
     Rename(String),
+    InGroups(Vec<String>),
     /// As in [`Statement::Set`].
     Set(String, Option<String>),
 }
@@ -46,11 +60,23 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Users>> {
     } else if parser.eat("DROP USER") {
         Users::Drop { if_exists: parser.eat("IF EXISTS"), names: parser.list(user_name)? }
     } else if parser.eat("CREATE ACCESS KEY") {
-        Users::CreateKey(parser.eat("FOR").then(|| user_name(parser)).transpose()?)
+        Users::CreateKey(credential(parser, None)?)
     } else if parser.eat("DROP ACCESS KEY") {
         Users::DropKey(text(parser, "DROP ACCESS KEY")?)
     } else if parser.eat("SHOW ACCESS KEYS") {
         Users::ShowKeys
+    } else if parser.eat("CREATE TOKEN") {
+        let has_name = matches!(parser.peek_token_ref().token, Token::Word(_));
+        let name = (has_name && !parser.sees("FOR") && !parser.sees("VALID UNTIL")).then(|| parser.name());
+        Users::CreateToken(credential(parser, name.transpose()?)?)
+    } else if parser.eat("DROP TOKEN") {
+        Users::DropToken(text(parser, "DROP TOKEN")?)
+    } else if parser.eat("SHOW TOKENS") {
+        Users::ShowTokens
+    } else if parser.eat("RESET SESSION AUTHORIZATION") {
+        Users::Become(None)
+    } else if parser.eat("SET SESSION AUTHORIZATION") || parser.eat("SET SESSION SESSION AUTHORIZATION") {
+        Users::Become(if parser.eat("DEFAULT") { None } else { Some(parser.string().or_else(|_| user_name(parser))?) })
     } else {
         return Ok(None);
     }))
@@ -66,6 +92,12 @@ pub(super) fn user_name(parser: &mut Parser) -> Result<String> {
     Ok(quoted[..quoted.floor_char_boundary(MAX_NAME_BYTES)].to_owned())
 }
 
+fn credential(parser: &mut Parser, name: Option<String>) -> Result<NewCredential> {
+    let user = parser.eat("FOR").then(|| user_name(parser)).transpose()?;
+    let valid_until = parser.eat("VALID UNTIL").then(|| text(parser, "VALID UNTIL")).transpose()?;
+    Ok(NewCredential { name, user, valid_until })
+}
+
 fn options(parser: &mut Parser, altering: bool) -> Result<Vec<UserOption>> {
     parser.eat("WITH");
     let mut options = vec![option(parser, altering)?];
@@ -78,7 +110,7 @@ fn options(parser: &mut Parser, altering: bool) -> Result<Vec<UserOption>> {
 
 fn option(parser: &mut Parser, altering: bool) -> Result<UserOption> {
     use UserOption::*;
-    parser.refuse("a user with ", &["IN GROUP", "EXTERNALID"])?;
+    parser.refuse("a user with ", &["EXTERNALID"])?;
     let fixed = [
         ("PASSWORD DISABLE", Password(None)),
         ("CREATEUSER", Superuser(true)),
@@ -100,6 +132,8 @@ fn option(parser: &mut Parser, altering: bool) -> Result<UserOption> {
         ConnectionLimit(Some(number(parser)?))
     } else if parser.eat("SESSION TIMEOUT") {
         SessionTimeout(Some(number(parser)?))
+    } else if !altering && parser.eat("IN GROUP") {
+        InGroups(parser.list(user_name)?)
     } else if altering && parser.eat("RENAME TO") {
         Rename(user_name(parser)?)
     } else if altering && (parser.sees("SET") || parser.sees("RESET")) {

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchemaRef, Result};
+use datafusion::common::{DFSchemaRef, Result, internal_datafusion_err};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
@@ -36,7 +36,12 @@ pub enum Purpose {
     Step { max_rows: u64 },
     /// The input is a join's build side, of about this size.
     Estimated { rows: usize, bytes: usize },
+    /// The input has only the rows that policies let its user see. None of the user's expressions may meet the others.
+    Secured,
 }
+
+/// An extension of the session. It gives the operator that stands for [`Purpose::Secured`].
+pub struct Barrier(pub fn(Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan>);
 
 impl Marked {
     pub fn of(plan: &LogicalPlan) -> Option<&Self> {
@@ -66,6 +71,10 @@ impl UserDefinedLogicalNodeCore for Marked {
 
     fn expressions(&self) -> Vec<Expr> {
         Vec::new()
+    }
+
+    fn necessary_children_exprs(&self, outputs: &[usize]) -> Option<Vec<Vec<usize>>> {
+        (self.purpose == Purpose::Secured).then(|| vec![outputs.to_vec()])
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -127,6 +136,10 @@ impl ExtensionPlanner for OnePlan {
             }
             Purpose::Step { max_rows } => Arc::new(StepExec::new(input, max_rows)),
             Purpose::Estimated { rows, bytes } => Arc::new(EstimatedExec { input, rows, bytes }),
+            Purpose::Secured => {
+                let barrier = session.config().get_extension::<Barrier>();
+                barrier.ok_or_else(|| internal_datafusion_err!("the session has no barrier"))?.0(input)
+            }
         }))
     }
 }

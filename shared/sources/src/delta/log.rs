@@ -14,8 +14,9 @@ use url::Url;
 
 use super::kernel::{self, location_of};
 use super::layout::Layout;
+use crate::access::Access;
 use crate::files::{File, split_url};
-use crate::listing::{Access, MAX_FILES};
+use crate::listing::MAX_FILES;
 
 pub struct Version {
     pub number: u64,
@@ -63,6 +64,13 @@ impl Version {
         }
         // A shallow clone's files lie elsewhere.
         version.files.iter().try_for_each(|file| access.check(&file.location))?;
+        if access.confinement.is_some() {
+            let root = Url::parse(&format!("{location}/")).map_err(Error::internal)?;
+            for deletes in version.files.iter().filter_map(|file| file.delta.as_ref()?.deletes.clone()) {
+                let place = deletes.descriptor().and_then(|it| it.absolute_path(&root)).map_err(Error::internal)?;
+                place.iter().try_for_each(|url| access.check(url.as_str()))?;
+            }
+        }
         Ok(version)
     }
 

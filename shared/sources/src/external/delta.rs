@@ -6,9 +6,9 @@ use mayfly_dialect::copy::Format;
 use super::finder::{Finder, Found, partition_value};
 use super::folders::as_folder;
 use super::sieve::Sieve;
+use crate::access::Access;
 use crate::delta::Version;
 use crate::files::File;
-use crate::listing::Access;
 
 /// Where Spectrum wants LOCATION to point. The table is the folder around it.
 const MANIFESTS: &str = "/_symlink_format_manifest";

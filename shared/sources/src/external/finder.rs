@@ -18,10 +18,11 @@ use tokio::sync::OnceCell;
 use super::folders::{Folders, as_folder};
 use super::reading::Reading;
 use super::sieve::Sieve;
+use crate::access::Access;
 use crate::clutter::is_hidden;
 use crate::delta::Version;
 use crate::files::File;
-use crate::listing::{Access, Listing, MAX_FILES};
+use crate::listing::{Listing, MAX_FILES};
 use crate::manifest;
 
 /// What stands for NULL in a folder's name.

@@ -8,9 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mayfly_catalog::{Authority, Error, Result, SqlState};
 
+use crate::access::Access;
 use crate::clutter::{is_in_progress, without_manifests};
 use crate::files::{File, split_url};
-use crate::listing::{Access, Listing, not_utf8};
+use crate::listing::{Listing, not_utf8};
 
 /// What one request to a bucket gives.
 const PAGE_FILES: usize = 1000;

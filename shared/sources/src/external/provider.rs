@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use mayfly_catalog::{Column, Error, ExternalTable, Partition, PartitionValues, Result};
+use mayfly_catalog::{Column, ExternalTable, Partition, PartitionValues, Result};
 use mayfly_dialect::copy::Format;
 use mayfly_dialect::{Environment, IntoDataFusion, Relation, table_schema};
 use mayfly_storage::Condition;
@@ -17,8 +17,9 @@ use mayfly_storage::Condition;
 use super::finder::{Finder, Found};
 use super::scan::{ExternalExec, Scan};
 use super::sieve::Sieve;
+use crate::access::Access;
 use crate::files::File;
-use crate::listing::{Access, Listing};
+use crate::listing::Listing;
 use crate::target::{Handling, OnBad, Target};
 use crate::{CopyExec, stream};
 
@@ -32,22 +33,25 @@ const SPLIT_BYTES: u64 = 1 << 20;
 /// Opening a file takes about as long as reading this much.
 const OPENING_BYTES: u64 = 64 << 10;
 
-/// Lists nothing yet. A scan finds its [`Access`] among the session's extensions.
+/// Lists nothing yet.
 pub fn relation(
     table: Arc<ExternalTable>,
     registered: BTreeMap<PartitionValues, Partition>,
     environment: &Environment,
+    access: Access,
 ) -> Result<Relation> {
     let has_pseudo = environment.setting("spectrum_enable_pseudo_columns") != Some("off");
     let pseudo = ExternalTable::pseudo_columns().into_iter().filter(|_| has_pseudo);
     let (columns, shapes): (Vec<_>, _) = (table.columns.iter().cloned().chain(pseudo).collect(), table.shapes.clone());
     let max_errors = environment.setting("spectrum_query_maxerror").and_then(|limit| limit.parse().ok());
-    let provider = Provider { schema: table_schema(&columns), finder: Finder::new(table, registered)?, max_errors };
+    let provider =
+        Provider { schema: table_schema(&columns), finder: Finder::new(table, registered)?, access, max_errors };
     Ok(Relation { trailing_blanks: vec![true; columns.len()], columns, provider: Arc::new(provider), shapes })
 }
 
 struct Provider {
     finder: Finder,
+    access: Access,
     schema: SchemaRef,
     max_errors: Option<u64>,
 }
@@ -61,10 +65,8 @@ impl Provider {
         limit: Option<usize>,
     ) -> Result<Scan> {
         let Finder { table, reading, .. } = &self.finder;
-        let access = session.config().get_extension::<Access>();
-        let access = access.ok_or_else(|| Error::internal("an external table is read without a store"))?;
         let sieve = Sieve { filters, session: Some(session) };
-        let Found { mut files, pruned: unlisted } = self.finder.find(sieve, &access).await?;
+        let Found { mut files, pruned: unlisted } = self.finder.find(sieve, &self.access).await?;
 
         let constants = [table.partition_columns(), &ExternalTable::pseudo_columns()].concat();
         for file in &mut files {

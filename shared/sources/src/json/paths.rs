@@ -4,7 +4,8 @@ use mayfly_catalog::{Error, Result, SqlState, SqlType};
 use mayfly_dialect::copy::{Options, Shred};
 use serde_json::{Map, Value};
 
-use crate::listing::{Access, Listing};
+use crate::access::Access;
+use crate::listing::Listing;
 use crate::signature::BYTE_ORDER_MARK;
 use crate::target::Target;
 use crate::text::excerpt;

@@ -64,7 +64,11 @@ impl Place {
         let path = if is_folder && !to.ends_with('/') { format!("{to}/") } else { to.to_owned() };
         let warehouse = &access.warehouse;
         let place = match split_url(&path)? {
-            Some((url, prefix)) => Self::in_bucket(&url, prefix, authority)?,
+            Some((url, prefix)) => {
+                access.check_writable(&format!("{url}/{prefix}"))?;
+                Self::in_bucket(&url, prefix, authority)?
+            }
+            None if access.confinement.is_some() => return Err(crate::access::no_local_files(to)),
             None if access.local_files => Self::local(&path, id, warehouse).await?,
             None => {
                 let message = format!("\"{to}\" is a local path, and this warehouse writes only to s3://BUCKET/PREFIX");
@@ -145,8 +149,7 @@ impl OpenPlace {
             Medium::Bucket(authority) => authority.clone(),
             Medium::Local(_) => Authority::default(),
         };
-        let (location, access) =
-            (self.place.locate(names::MANIFEST), Access { local_files: true, warehouse: self.warehouse.clone() });
+        let (location, access) = (self.place.locate(names::MANIFEST), Access::unconfined(self.warehouse.clone(), true));
         let Some(file) = Listing::of(&[location], &authority, &access).await?.files.pop() else { return Ok(false) };
         let start = file.open(&authority, &self.warehouse).await?.read(0..START_BYTES).await?;
         Ok(start.starts_with(b"{") && memchr::memmem::find(&start, b"\"entries\"").is_some())

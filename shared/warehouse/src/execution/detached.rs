@@ -82,8 +82,13 @@ impl Executor {
     /// Hides the runs of other users.
     pub async fn check_owner(&self, id: RunId, session: &Session) -> Result<()> {
         let run = self.run(id);
-        let owner = run.script().await?.0.before.session.load(&run).await?.user_id;
-        if owner == session.user_id { Ok(()) } else { Err(run.unknown()) }
+        let saved = match run.script().await {
+            Ok((script, _)) => script.before.session,
+            // One that the API's function has finished by itself has only its records.
+            Err(error) if error == run.unknown() => run.read::<Record>(Run::OUTCOME).await?.after.session,
+            Err(error) => return Err(error),
+        };
+        if saved.load(&run).await?.login_id() == session.login_id() { Ok(()) } else { Err(run.unknown()) }
     }
 
     /// Asks a run to stop. It may finish first.

@@ -47,7 +47,7 @@ impl Executor {
         let run = self.run(exclusive.map_or_else(RunId::random, RunId::successor));
         // The earlier run's objects may expire while this one needs them.
         let value = if token.is_some() { session.load(&run).await? } else { new.clone() };
-        if value.user_id != new.user_id {
+        if value.login_id() != new.login_id() {
             return Err(Error::new(
                 SqlState::CONNECTION_DOES_NOT_EXIST,
                 "the session is another user's; start a new one",

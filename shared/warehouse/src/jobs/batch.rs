@@ -49,7 +49,8 @@ impl Batch {
         let mut statement = super::copy_of(&job)?;
         statement.options.style = Style::of(&job.settings, Utc::now().timestamp_micros());
         let listing = Listing { files, authority: statement.authority.clone() };
-        let files = CopyExec::plan_over(listing, &statement, &table, &warehouse.access()).await?;
+        let access = super::access_of(warehouse, transaction, &job).await?;
+        let files = CopyExec::plan_over(listing, &statement, &table, &access).await?;
         if has_files {
             (record.loaded_on, record.failure) = (transaction.snapshot().number(), None);
         }

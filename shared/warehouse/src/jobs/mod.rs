@@ -18,10 +18,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use mayfly_catalog::{Error, LoadJob, Result, SqlState, Transaction};
+use mayfly_catalog::{Error, LoadJob, Privilege, Result, SqlState, Transaction};
 use mayfly_dialect::copy::{Copy, Shred, Source};
 use mayfly_dialect::{NameCase, Selection, Statement, in_quotes, parse_as, quote_text};
+use mayfly_sources::Access;
 
+use crate::{Warehouse, access};
 pub(crate) use batch::Batch;
 pub(crate) use run::JobRun;
 pub(crate) use survey::{Survey, entry, list};
@@ -29,6 +31,18 @@ pub(crate) use survey::{Survey, entry, list};
 pub(crate) async fn find(transaction: &mut Transaction, name: &str) -> Result<Arc<LoadJob>> {
     let message = || format!("load job \"{name}\" does not exist; COPY JOB LIST shows them");
     transaction.job(name).await?.ok_or_else(|| Error::new(SqlState::UNDEFINED_OBJECT, message()))
+}
+
+/// A job loads with its owner's privileges, whoever runs it.
+async fn access_of(warehouse: &Warehouse, transaction: &Transaction, job: &LoadJob) -> Result<Access> {
+    let owner = access::principal(transaction, job.owner).await?;
+    if !owner.is_superuser()
+        && let Some(table) = transaction.present().object(job.table).await?
+    {
+        access::require_usage(transaction, &owner, Some(table.schema())).await?;
+        access::require(transaction, &owner, &table, Privilege::Insert).await?;
+    }
+    warehouse.access_for(transaction, &owner, (&copy_of(job)?.authority, Privilege::Copy)).await
 }
 
 /// The job's COPY, whose paths hold in any current folder. Its table may have another name by now.

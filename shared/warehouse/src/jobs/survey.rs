@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, SubsecRound, Utc};
 use mayfly_catalog::{Authority, Error, FileFate, JobFile, LoadJob, Result, SqlState, Transaction};
 use mayfly_dialect::Selection;
-use mayfly_sources::{File, Listing, Unreadable, is_data};
+use mayfly_sources::{Access, File, Listing, Unreadable, is_data};
 
 use super::unfinished;
 use crate::Warehouse;
@@ -30,8 +30,9 @@ impl Survey {
         selection: &Selection,
     ) -> Result<Self> {
         let (record, now) = (transaction.job_record(job.id).await?, warehouse.now());
+        let access = super::access_of(warehouse, transaction, job).await?;
         let (files, mut unreadable) =
-            list(warehouse, job, &super::copy_of(job)?.authority, selection.only.as_deref()).await?;
+            list(&access, job, &super::copy_of(job)?.authority, selection.only.as_deref()).await?;
         let names: Vec<_> = files.iter().map(|file| file.location.as_str()).collect();
         let (settled, held) =
             tokio::try_join!(record.settled.find(transaction, &names), record.held.find(transaction, &names))?;
@@ -101,13 +102,13 @@ impl Survey {
 
 /// The job's files, or those of them that are named, in order.
 pub(crate) async fn list(
-    warehouse: &Warehouse,
+    access: &Access,
     job: &LoadJob,
     authority: &Authority,
     only: Option<&[String]>,
 ) -> Result<(Vec<File>, Unreadable)> {
     let (Listing { mut files, .. }, unreadable) = match only {
-        None => Listing::find_readable(&job.source, authority, &warehouse.access()).await?,
+        None => Listing::find_readable(&job.source, authority, access).await?,
         Some(names) => {
             if let Some(name) = names.iter().find(|name| !name.starts_with(&job.source)) {
                 let message = format!("{name} is no file of the job; give its whole name, from {}", job.source);
@@ -118,7 +119,7 @@ pub(crate) async fn list(
             let is_part = |part: &str| !["", ".", ".."].contains(&part) && !part.contains(char::is_control);
             let is_plain = |name: &&String| name[folder..].split('/').all(is_part);
             let names: Vec<_> = names.iter().filter(is_plain).cloned().collect();
-            let mut listing = Listing::of(&names, authority, &warehouse.access()).await?;
+            let mut listing = Listing::of(&names, authority, access).await?;
             listing.files.retain(|file| is_data(file, &job.source));
             (listing, Unreadable::new())
         }

@@ -26,6 +26,8 @@ pub(crate) struct Execute {
     queue: VecDeque<(String, Execution)>,
     /// Without a timer nobody else would start those.
     starts_followers: bool,
+    /// Unless that is a superuser. They learn how runs end, and so start no pipeline of another's.
+    pub caller: Option<u32>,
     /// The caller's.
     fanout: Option<usize>,
     work: Option<Box<Work>>,
@@ -73,7 +75,15 @@ impl Execute {
 
     pub fn new(name: &str, execution: &Execution, session: &Session) -> Self {
         let (queue, starts_followers) = ([(name.to_owned(), execution.clone())].into(), execution.wish != Wish::IfDue);
-        Self { queue, starts_followers, fanout: session.fanout, work: None, rows: Vec::new(), failure: None }
+        Self {
+            queue,
+            starts_followers,
+            caller: None,
+            fanout: session.fanout,
+            work: None,
+            rows: Vec::new(),
+            failure: None,
+        }
     }
 
     pub fn columns() -> Vec<ResultColumn> {
@@ -161,6 +171,7 @@ impl Execute {
                 let mut followers = warehouse.begin().await?.pipelines().await?;
                 let is_queued = |name: &String| self.queue.iter().any(|(queued, _)| queued == name);
                 followers.retain(|other| other.after.contains(&pipeline.id) && !is_queued(&other.name));
+                followers.retain(|other| self.caller.is_none_or(|caller| caller == other.owner));
                 let if_due = Execution { wish: Wish::IfDue, ..Execution::default() };
                 self.queue.extend(followers.iter().map(|other| (other.name.clone(), if_due.clone())));
             }
@@ -296,7 +307,8 @@ impl Work {
         for job in transaction.jobs().await? {
             let is_named = jobs.iter().any(|(name, _)| *name == job.name);
             let can_run = warehouse.options.local_files || !job.is_local();
-            if !is_named && job.is_auto && can_run && required.contains(&job.table) {
+            let may_run = self.session.is_superuser || job.owner == pipeline.owner;
+            if !is_named && job.is_auto && can_run && may_run && required.contains(&job.table) {
                 jobs.push((job.name.clone(), Selection::default()));
             }
             // Its next load would make the transaction begin again.

@@ -5,7 +5,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use mayfly_catalog::Trace;
+use mayfly_catalog::{Principal, Trace};
 use mayfly_dialect::{Environment, Query};
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use serde::{Deserialize, Serialize};
@@ -26,13 +26,12 @@ pub(crate) struct Key {
 
 impl Key {
     /// `trace` has the look-up of the query's names. `None` if they lead out of the warehouse's own tables.
-    pub fn of(query: &Query, environment: &Environment, trace: &Trace) -> Option<Self> {
+    pub fn of(query: &Query, environment: &Environment, who: &Principal, trace: &Trace) -> Option<Self> {
         let seen = Some(trace.seen()).filter(|seen| !seen.is_partial)?;
         let mut hasher = Sha256(Context::new(&SHA256));
         let settings: Vec<_> = environment.settings.iter().filter(|it| !LABELS.contains(&it.0.as_str())).collect();
         // A time without a date has the zone's present offset, which changes with the seasons.
-        (env!("ENGINE_BUILD"), &environment.user, environment.user_id, settings, environment.style.offset)
-            .hash(&mut hasher);
+        (env!("ENGINE_BUILD"), &environment.user, who.standing(), settings, environment.style.offset).hash(&mut hasher);
         query.hash_syntax(&mut hasher);
         let question = hasher.finish();
         seen.facts.hash(&mut hasher);

@@ -78,7 +78,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     }),
     setting("integer_datetimes", "on", TRUE),
     setting("intervalstyle", "postgres", FIXED),
-    setting("is_superuser", "on", FIXED),
+    setting("is_superuser", "on", Values::Shown(|session| on_or_off(session.is_superuser))),
     setting("json_parse_dedup_attributes", "off", Switch),
     setting("json_parse_truncate_strings", "off", Switch),
     setting("json_serialization_enable", "off", Switch),

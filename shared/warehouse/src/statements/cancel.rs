@@ -1,11 +1,12 @@
 //! CANCEL, and the functions that cancel another connection's statement or end it.
 
-use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_catalog::{Error, Power, Result, SqlState};
 use mayfly_dialect::{Signal, Statement};
 
 use super::{Action, Context};
 
 pub(super) fn cancel(context: &Context, pid: i32, message: Option<&str>) -> Result<Action> {
+    context.require_own_connection(pid)?;
     if context.warehouse.backends().cancel(pid, message) {
         return Ok(Action::Commit("CANCEL"));
     }
@@ -14,6 +15,12 @@ pub(super) fn cancel(context: &Context, pid: i32, message: Option<&str>) -> Resu
 }
 
 impl Context<'_> {
+    fn require_own_connection(&self, pid: i32) -> Result<()> {
+        let is_others =
+            self.warehouse.backends().visits().iter().any(|it| it.pid == pid && it.user_id != self.who.id());
+        if is_others { self.require_power(Power::Cancel, "another user's connection") } else { Ok(()) }
+    }
+
     /// Does what the statement's calls ask for. They must be in places that are reached exactly once.
     pub fn send_signals(&self, statement: &Statement) -> Result<()> {
         let signals = std::mem::take(&mut *self.engine.environment.signals.lock().map_err(Error::internal)?);
@@ -28,6 +35,7 @@ impl Context<'_> {
         }
         let backends = self.warehouse.backends();
         for Signal { pid, terminates } in signals {
+            self.require_own_connection(pid)?;
             if terminates { backends.terminate(pid) } else { _ = backends.cancel(pid, None) }
         }
         Ok(())

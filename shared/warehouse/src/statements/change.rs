@@ -1,6 +1,6 @@
 //! DELETE, UPDATE and MERGE. A row is never changed in place: it is marked as deleted, and its new form is appended.
 
-use mayfly_catalog::Result;
+use mayfly_catalog::{Object, Result};
 use mayfly_dialect::{Dml, TableName, Target, Verb};
 use mayfly_storage::StoredTable;
 
@@ -24,6 +24,7 @@ pub(super) async fn change(context: &mut Context<'_>, statement: &Dml) -> Result
         name: TableName::within(&table.schema, &table.name),
         relation: StoredTable::relation_with_positions(&table, files.clone()),
         other_names,
+        guard: context.guard_of_target(&Object::Table(table.clone())).await?,
     };
     let planned = mayfly_dialect::plan_change(statement, &target, relations, &context.engine.state)?;
     let is_strict = match statement.verb {

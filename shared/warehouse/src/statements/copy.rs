@@ -6,7 +6,7 @@ use datafusion::common::DFSchema;
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExpr;
-use mayfly_catalog::{Column, Error, Result, SqlState, Table};
+use mayfly_catalog::{Column, Error, Object, Privilege, Result, SqlState, Table};
 use mayfly_dialect::copy::{self, Copy, Format};
 use mayfly_dialect::{IntoSql, default_expression};
 use mayfly_sources::CopyExec;
@@ -16,10 +16,13 @@ use crate::pipeline::{Destination, Pipeline, Source};
 
 pub(super) async fn copy(context: &mut Context<'_>, copy: &Copy) -> Result<Action> {
     let table = context.table(&copy.table).await?;
-    let access = context.warehouse.access();
+    let access = context.access(&copy.authority, Privilege::Copy).await?;
     let mut copy = copy.clone();
     copy.options.style = context.engine.environment.style;
     if let (Format::Delta, copy::Source::Files(folder)) = (copy.options.format, &copy.source) {
+        let object = Object::Table(table.clone());
+        context.require(&object, Privilege::Delete).await?;
+        context.require_no_policy(&object).await?;
         return super::sync::sync(context, &copy, table, folder, &access).await;
     }
     let files = CopyExec::plan(&copy, &table, &access, context.warehouse.stdin.as_deref()).await?;

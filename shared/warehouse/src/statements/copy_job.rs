@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use mayfly_catalog::{Error, FileFate, JobRecord, LoadJob, Result, SqlState, TableId, Transaction};
+use mayfly_catalog::{Error, FileFate, JobRecord, LoadJob, Privilege, Result, SqlState, TableId, Transaction};
 use mayfly_dialect::copy::{Copy, Source};
 use mayfly_dialect::{CopyJob, quote_text};
 use mayfly_sources::Target;
@@ -101,8 +101,9 @@ async fn create(context: &mut Context<'_>, name: &str, is_auto: bool, copy: &Cop
         is_auto,
         knows_existing: true,
     };
-    let mut record = JobRecord::default();
-    match jobs::list(context.warehouse, &job, &copy.authority, None).await {
+    let (mut record, access) = (JobRecord::default(), context.access(&copy.authority, Privilege::Copy).await?);
+    access.check_prefix(&job.source)?;
+    match jobs::list(&access, &job, &copy.authority, None).await {
         Ok((files, _)) => {
             let existing = |file| Some(jobs::entry(file, FileFate::Existing, job.created));
             let files: BTreeMap<_, _> = files.iter().map(|file| (file.location.clone(), existing(file))).collect();

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use mayfly_catalog::{Object, Result, Table, TableDefinition};
+use mayfly_catalog::{Object, Power, Privilege, Result, Table, TableDefinition};
 use mayfly_dialect::{Element, KeyRole, Query, TableLayout, TableName};
 
 use super::{Action, Context, keys};
 use crate::names::{Found, already_exists};
 use crate::pipeline::{Destination, Pipeline};
-use crate::relations::Resolver;
 
 pub(super) async fn create(
     context: &mut Context<'_>,
@@ -67,12 +66,15 @@ async fn vacancy(context: &mut Context<'_>, name: &TableName, if_not_exists: boo
 
 async fn definition_of(context: &mut Context<'_>, name: &TableName) -> Result<TableDefinition> {
     let found = context.relation(name).await?;
+    if let Found::Stored(object) = &found {
+        context.require(object, Privilege::Select).await?;
+    }
     if let Found::Stored(Object::Table(table)) = &found {
         return Ok(table.definition.clone());
     }
     let columns = match found {
         Found::Stored(Object::External(table)) => table.columns.clone(),
-        _ => Resolver::without_rows(context.transaction, context.session, None).columns(found).await?,
+        _ => context.resolver().without_rows(None).columns(found).await?,
     };
     Ok(TableDefinition { columns, ..TableDefinition::default() })
 }
@@ -83,7 +85,7 @@ async fn add_table(
     name: &TableName,
     mut definition: TableDefinition,
 ) -> Result<Arc<Table>> {
-    let id = context.new_id(&schema).await?;
+    let id = context.new_id(&schema, Power::CreateTable).await?;
     for identity in definition.columns.iter_mut().filter_map(|column| column.identity.as_mut()) {
         identity.sequence = context.transaction.stamp().sequence_key(id);
         mayfly_catalog::start_sequence(context.warehouse.store(), &identity.sequence).await?;

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use mayfly_catalog::{Binding, Column, Error, Object, Result, SqlState, SqlType, TEMP_SCHEMA, View, ViewSource};
-use mayfly_dialect::{CreateView, Query, RelationKind, Relations, TableName, view_shape};
+use mayfly_catalog::{Binding, Column, Error, Object, Power, Result, SqlState, SqlType, TEMP_SCHEMA, View, ViewSource};
+use mayfly_dialect::{CreateView, Query, RelationKind, Relations, TableName, ViewShape, view_shape};
 use uuid::Uuid;
 
 use super::{Action, Context};
-use crate::functions;
+use crate::access::{owner_of, relation};
 use crate::names::{Found, already_exists, check_kind, no_schema};
-use crate::relations::Resolver;
 use crate::system;
 
 pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) -> Result<Action> {
@@ -36,8 +35,12 @@ pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) ->
         None => None,
     };
     let id = match &replaced {
-        Some(view) => view.id,
-        None => context.new_id(&schema).await?,
+        Some(view) => {
+            let object = Object::View(view.clone());
+            context.require_owner(owner_of(context.transaction, &context.who, &object).await?, relation(&object))?;
+            view.id
+        }
+        None => context.new_id(&schema, Power::CreateOrReplaceView).await?,
     };
     let binding = match statement.late_binding {
         true => None,
@@ -72,20 +75,35 @@ async fn bind(
     column_names: &[String],
     objects: Vec<(TableName, Found)>,
 ) -> Result<Binding> {
-    let mut relations = Relations::new();
-    relations.functions = functions::reached_by(context.transaction, &context.session.schemas(), query.calls()).await?;
-    let mut resolver = Resolver::without_rows(context.transaction, context.session, Some(id));
-    for (name, object) in &objects {
-        relations.insert(name.clone(), resolver.resolve(object.clone()).await?);
-    }
+    let relations = reads_of(context, id, query, &objects).await?;
     let mut shape = view_shape(query, column_names, &context.session.settings_for_view(), &relations)?;
-    let sources = objects.into_iter().filter_map(|(name, found)| {
+    Ok(Binding { sources: sources_of(objects, &mut shape), columns: shape.columns, calls: shape.calls })
+}
+
+/// What the query of the new view `id` names, without rows.
+pub(super) async fn reads_of(
+    context: &mut Context<'_>,
+    id: Uuid,
+    query: &Query,
+    objects: &[(TableName, Found)],
+) -> Result<Relations> {
+    let (mut relations, who) = (Relations::new(), context.who.clone());
+    relations.functions = context.functions(query.calls()).await?;
+    let mut resolver = context.resolver().without_rows(Some(id));
+    for (name, object) in objects {
+        resolver.add(&mut relations, &who, name.clone(), object.clone()).await?;
+    }
+    Ok(relations)
+}
+
+pub(super) fn sources_of(objects: Vec<(TableName, Found)>, shape: &mut ViewShape) -> Vec<ViewSource> {
+    let source = |(name, found): (TableName, Found)| {
         let Found::Stored(object) = found else { return None };
         let columns = shape.seen.remove(&name).unwrap_or_default();
         let through = if let Object::External(table) = &object { Some(table.schema.id) } else { None };
         Some(ViewSource { schema: name.schema, name: name.name, id: object.id(), through, columns })
-    });
-    Ok(Binding { sources: sources.collect(), columns: shape.columns, calls: shape.calls })
+    };
+    objects.into_iter().filter_map(source).collect()
 }
 
 /// A bound view keeps its columns, and may gain more after them.

@@ -14,6 +14,7 @@ pub(super) async fn explain(context: &mut Context<'_>, statement: &Statement, ve
         lines.extend(body.lines().map(|line| format!("  {line}")));
     };
     let before = (context.transaction.clone(), std::mem::take(&mut context.session.result_cache));
+    context.is_explaining = true;
     let action = prepare(statement, context).await?;
     (*context.transaction, context.session.result_cache) = before;
     let (Action::Run(pipeline), false) = (action, context.is_describing()) else {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use mayfly_catalog::{Error, Function, Object, Result, SqlState, TEMP_SCHEMA, Transaction};
+use mayfly_catalog::{Error, Function, Object, Power, Result, Scope, SqlState, TEMP_SCHEMA, Transaction, View};
 use mayfly_dialect::{CreateFunction, FunctionStatement, Relations, Signature, TableName, check_function};
 
 use super::{Action, Context};
-use crate::dependents::{allow, drop_all};
+use crate::access::require_usage;
+use crate::dependents::{allow, drop_all, spare_policies};
 use crate::functions;
 
 pub(super) async fn function(context: &mut Context<'_>, statement: &FunctionStatement) -> Result<Action> {
@@ -55,6 +56,8 @@ pub(super) async fn drop_functions(
             })?;
         }
         drop_all(transaction, views, cascade).await?;
+        let calls = |view: &View| view.calls().iter().any(|call| call.functions.contains(&function.id));
+        spare_policies(transaction, calls, &format!("drop function {}", function.full_name())).await?;
         transaction.remove_function(function).await?;
     }
     Ok(())
@@ -71,6 +74,8 @@ async fn create(context: &mut Context<'_>, statement: &CreateFunction) -> Result
     let mut function = Function { id, schema, name: name.name, owner, parameters, returns, volatility, body, settings };
     match rival(context.transaction, &function).await? {
         Some(old) if or_replace => {
+            let owner = context.transaction.present().title_of_function(&old).await?.owner;
+            context.require_owner(owner, format!("function {}", old.full_name()))?;
             let has_views = !context.transaction.dependents(old.id).await?.is_empty();
             if old.returns.sql_type.oid() != returns.sql_type.oid() || has_views && old.returns != returns {
                 let message = format!("cannot change the type that {} returns; drop it first", old.full_name());
@@ -79,12 +84,15 @@ async fn create(context: &mut Context<'_>, statement: &CreateFunction) -> Result
             (function.id, function.owner) = (old.id, old.owner);
         }
         Some(old) => return Err(already_exists(&old)),
-        None => {}
+        None => {
+            context.require_create(&function.schema, Power::CreateOrReplaceFunction).await?;
+            context.grant_defaults(id, &function.schema, Scope::NewFunctions(owner)).await?;
+        }
     }
     // Stored first, so that the check meets it if it would call itself.
     context.transaction.put_function(function.clone()).await?;
     let (mut relations, name) = (Relations::new(), TableName::within(&function.schema, &function.name));
-    relations.functions = functions::reached_by(context.transaction, &context.session.schemas(), &[name]).await?;
+    relations.functions = context.functions(&[name]).await?;
     check_function(&function, &relations)?;
     Ok(Action::Commit("CREATE FUNCTION"))
 }
@@ -95,7 +103,11 @@ async fn rival(transaction: &mut Transaction, function: &Function) -> Result<Opt
     Ok(overloads.into_iter().find(|other| other.takes(&function.parameter_types())))
 }
 
-async fn find(context: &mut Context<'_>, Signature { name, types }: &Signature) -> Result<Option<Arc<Function>>> {
+pub(crate) async fn find(
+    context: &mut Context<'_>,
+    Signature { name, types }: &Signature,
+) -> Result<Option<Arc<Function>>> {
+    require_usage(context.transaction, &context.who, name.schema.as_deref()).await?;
     let mut named = functions::named(context.transaction, &context.session.schemas(), name).await?.into_iter();
     match types {
         Some(types) => Ok(named.find(|function| function.takes(types))),
@@ -108,7 +120,7 @@ async fn find(context: &mut Context<'_>, Signature { name, types }: &Signature) 
     }
 }
 
-fn missing(Signature { name, types }: &Signature) -> Error {
+pub(super) fn missing(Signature { name, types }: &Signature) -> Error {
     let types = types.as_ref().map(|types| format!("({})", types.iter().map(|it| it.short_name()).join(", ")));
     Error::new(SqlState::UNDEFINED_FUNCTION, format!("function {name}{} does not exist", types.unwrap_or_default()))
 }

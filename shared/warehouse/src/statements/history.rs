@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
-use mayfly_catalog::{Error, Event, Object, Result, Snapshot, SqlState, SqlType, Transaction};
+use mayfly_catalog::{Error, Event, Object, Power, Result, Snapshot, SqlState, SqlType, Transaction};
 use mayfly_dialect::{History, TableName, Version};
 use uuid::Uuid;
 
@@ -114,7 +114,10 @@ async fn show_history(context: &mut Context<'_>, table: Option<&TableName>, limi
         && let Some(event) = timeline.next().await?
     {
         if let Some(name) = table {
-            if event.names.contains(&name.name) && event.number > snapshot.oldest_kept() {
+            if context.who.has(Power::AccessSystemTable)
+                && event.names.contains(&name.name)
+                && event.number > snapshot.oldest_kept()
+            {
                 let mut before = Transaction::begin(snapshot.at(event.number - 1).await?, String::new());
                 let had_name = crate::names::find(&mut before, &context.session.schemas(), name).await?;
                 followed.extend(had_name.map(|object| object.id()));
@@ -123,7 +126,9 @@ async fn show_history(context: &mut Context<'_>, table: Option<&TableName>, limi
                 continue;
             }
         }
-        let relations = names_in(&snapshot, &event).await?;
+        // The commit may have changed relations that the user knows nothing of.
+        let relations =
+            if context.who.has(Power::AccessSystemTable) { names_in(&snapshot, &event).await? } else { None };
         rows.push(vec![Some(event.number.to_string()), cell(event.time), Some(event.tag), relations]);
     }
     if let Some(name) = table.filter(|_| followed.is_empty() && limit > 0) {

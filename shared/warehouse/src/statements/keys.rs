@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mayfly_catalog::{Error, Key, KeyKind, Result, SqlState, Table};
+use mayfly_catalog::{Error, Key, KeyKind, Object, Privilege, Result, SqlState, Table};
 use mayfly_dialect::{KeyClause, KeyRole, MAX_NAME_BYTES, MAX_TABLE_KEYS, TableName, key_columns};
 
 use super::Context;
@@ -64,6 +64,9 @@ async fn reference(
 ) -> Result<KeyKind> {
     let stored = context.table(parent).await?;
     let parent = if stored.id == child.id { child } else { &stored };
+    if stored.id != child.id {
+        context.require(&Object::Table(stored.clone()), Privilege::References).await?;
+    }
     let invalid = |message: String| Err(Error::new(SqlState::INVALID_TABLE_DEFINITION, message));
     if parent.is_temporary() && !child.is_temporary() {
         return invalid(format!("a permanent table cannot reference temporary table \"{}\"", parent.name));

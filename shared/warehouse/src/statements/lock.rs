@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use mayfly_catalog::{Result, Transaction};
+use mayfly_catalog::{Object, Privilege, Result, Transaction};
 use mayfly_dialect::TableName;
 
 use super::{Action, Context};
+use crate::access::relation;
 use crate::commit::BLOCK_LEASE;
 
 pub(super) async fn lock(context: &mut Context<'_>, names: &[TableName]) -> Result<Action> {
@@ -15,6 +16,14 @@ pub(super) async fn lock(context: &mut Context<'_>, names: &[TableName]) -> Resu
         let mut tables = BTreeSet::new();
         for name in names {
             let table = context.table(name).await?;
+            if !context.who.is_superuser() {
+                let object = Object::Table(table.clone());
+                let title = context.title_of(&object).await?;
+                let writes = [Privilege::Update, Privilege::Delete, Privilege::Truncate]
+                    .iter()
+                    .any(|it| title.allows(&context.who, *it));
+                context.allow(writes, relation(&object), "UPDATE, DELETE or TRUNCATE")?;
+            }
             tables.extend((!table.is_temporary()).then_some(table.id));
         }
         // The look-ups are forgotten, so that a block which begins with LOCK takes its snapshot after the wait.

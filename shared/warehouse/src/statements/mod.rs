@@ -14,28 +14,35 @@ mod cursor;
 mod drop;
 mod explain;
 mod external;
-mod function;
+pub(crate) mod function;
+mod grant;
 mod history;
 mod insert;
 mod keys;
 mod lock;
 mod owner;
 pub(crate) mod pipeline;
+mod policy;
 pub(crate) mod prepare;
 mod publish;
 mod restore;
+mod role;
 mod schema;
+mod securable;
 mod select;
 mod set;
 pub(crate) mod show_definition;
 pub(crate) mod sync;
+mod token;
 mod truncate;
 pub(crate) mod unload;
 pub(crate) mod user;
 pub(crate) mod vacuum;
 
+use std::sync::Arc;
+
 use datafusion::logical_expr::LogicalPlan;
-use mayfly_catalog::{Error, Result, SqlState, SqlType, Transaction};
+use mayfly_catalog::{Error, Principal, Result, SqlState, SqlType, Transaction};
 use mayfly_dialect::{IntoSql, ResultColumn, Statement};
 
 use crate::engine::Engine;
@@ -53,6 +60,11 @@ pub(crate) struct Context<'a> {
     pub transaction: &'a mut Transaction,
     /// What the statement's last [`Action::Round`] gave.
     pub cursor: Option<&'a str>,
+    /// The session's user, as they are now.
+    pub who: Arc<Principal>,
+    pub is_explaining: bool,
+    /// A row policy applies to something that the statement reads.
+    pub hides_rows: bool,
 }
 
 /// What is left to do for a statement.
@@ -95,6 +107,7 @@ pub(crate) fn result_columns<const N: usize>(columns: [(&str, SqlType); N]) -> V
 }
 
 pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) -> Result<Action> {
+    Box::pin(context.authorize(statement)).await?;
     match statement {
         Statement::Alter(alter) => alter_table::alter(context, alter).await,
         Statement::AlterSchema { name, change } => schema::alter(context, name, change).await,
@@ -127,12 +140,15 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Explain { statement, verbose } => Box::pin(explain::explain(context, statement, *verbose)).await,
         Statement::External(statement) => external::prepare(context, statement).await,
         Statement::Function(statement) => function::function(context, statement).await,
+        Statement::Grants(statement) => Box::pin(grant::grants(context, statement)).await,
         Statement::History(statement) => history::prepare(context, statement).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
         Statement::Lock(names) => lock::lock(context, names).await,
+        Statement::Policies(statement) => Box::pin(policy::policies(context, statement)).await,
         Statement::Prepared(statement) => prepare::prepared(context, statement).await,
         Statement::Publish(name) => publish::publish(context, name).await,
         Statement::Query(query) => select::select(context, query).await,
+        Statement::Roles(statement) => Box::pin(role::roles(context, statement)).await,
         Statement::Set(assignments) => set::set(context.session, assignments),
         Statement::Show { name } => set::show(context.session, name),
         Statement::ShowCatalog(statement) => crate::system::show::show(context, statement).await,
@@ -145,7 +161,27 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
     }
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub fn new(
+        warehouse: &'a Warehouse,
+        request: &'a Request,
+        (session, who): (&'a mut Session, Arc<Principal>),
+        engine: &'a Engine,
+        transaction: &'a mut Transaction,
+    ) -> Self {
+        Self {
+            warehouse,
+            request,
+            session,
+            engine,
+            transaction,
+            cursor: None,
+            who,
+            is_explaining: false,
+            hides_rows: false,
+        }
+    }
+
     fn outside_block(&self, statement: &str) -> Result<()> {
         if self.session.block.is_some() {
             let message = format!("{statement} cannot run inside a transaction block; commit first");

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use mayfly_catalog::{Error, KeyKind, Object, Point, Result, SqlState, TEMP_SCHEMA, Table, Transaction};
-use mayfly_dialect::{TableName, Version};
+use mayfly_catalog::{
+    Attachment, Error, KeyKind, Object, Point, Power, Protection, Result, SqlState, TEMP_SCHEMA, Table, Transaction,
+};
+use mayfly_dialect::{Owner, TableName, Version};
 
 use super::history::Timeline;
 use super::{Action, Context};
@@ -25,7 +27,9 @@ pub(super) async fn clone(
             if [source.schema(), &schema].contains(&TEMP_SCHEMA) {
                 return Err(Error::unsupported("CLONE of or into a temporary table"));
             }
-            let (id, name, source) = (context.new_id(&schema).await?, name.name.clone(), as_table(source)?);
+            context.require_all_of(past.as_ref().unwrap_or(context.transaction), &source).await?;
+            let (id, name, source) =
+                (context.new_id(&schema, Power::CreateTable).await?, name.name.clone(), as_table(source)?);
             let table = Table { id, schema, name, definition: source.definition.clone(), synced: None };
             copy(context.transaction, table, &source, past).await?;
         }
@@ -45,6 +49,7 @@ pub(super) async fn restore_table(context: &mut Context<'_>, name: &TableName) -
             return Err(Error::new(SqlState::DUPLICATE_TABLE, message));
         }
     };
+    context.require_all_of(&past, &source).await?;
     let source = as_table(source)?;
     let mut table = Table::clone(&source);
     match current.map(as_table).transpose()? {
@@ -61,10 +66,11 @@ pub(super) async fn restore_table(context: &mut Context<'_>, name: &TableName) -
         }
         None => {
             if context.transaction.schema(&source.schema).await?.is_none() {
+                context.create_schema(&Owner::CurrentUser).await?;
                 let id = context.transaction.create_schema(&source.schema);
                 context.transaction.set_owner(id, context.session.user_id).await?;
             }
-            table.id = context.new_id(&source.schema).await?;
+            table.id = context.new_id(&source.schema, Power::CreateTable).await?;
         }
     }
     copy(context.transaction, table, &source, Some(past)).await?;
@@ -78,7 +84,7 @@ pub(super) async fn restore_database(context: &mut Context<'_>, version: &Versio
     Ok(Action::Commit("RESTORE DATABASE"))
 }
 
-/// Stores `table` with the rows and comments of `source`, which is read in `past` or else in `transaction`.
+/// Stores `table` with the rows, comments and policies of `source`, which is read in `past` or else in `transaction`.
 async fn copy(
     transaction: &mut Transaction,
     mut table: Table,
@@ -106,6 +112,18 @@ async fn copy(
         }
     }
     transaction.set_comments(table.id, comments);
+    if let Some(theirs) = transaction.present().protection(source.id).await?.filter(|_| source.id != table.id)
+        && !transaction.protection(table.id).await?.is_in_force()
+    {
+        // A policy may be attached to a column that the source did not have at the time.
+        let fits = theirs
+            .attachments
+            .iter()
+            .flat_map(Attachment::columns)
+            .all(|id| source.definition.column_by_id(id).is_some());
+        let sealed = Protection { is_sealed: true, ..Protection::default() };
+        transaction.set_protection(table.id, if fits { Arc::unwrap_or_clone(theirs) } else { sealed });
+    }
     transaction.borrow_rows(table.id, source.id, past.as_ref()).await?;
     transaction.put(Object::Table(Arc::new(table))).await
 }

@@ -61,7 +61,7 @@ pub(super) async fn drop(
             None => return Err(no_schema(name)),
         };
         if let Some(external) = transaction.external_schema(schema).await? {
-            super::external::release_schema(transaction, &external, with_database, cascade).await?;
+            super::external::release_schema(transaction, &context.who, &external, with_database, cascade).await?;
         }
         let members = transaction.members(schema).await?;
         let functions = transaction.functions(Some(name)).await?;

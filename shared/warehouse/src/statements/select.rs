@@ -12,7 +12,7 @@ pub(super) async fn select(context: &mut Context<'_>, query: &Query) -> Result<A
     let caches = context.session.result_cache && !context.session.is_inner && !context.is_describing();
     let trace = caches.then(|| context.transaction.trace());
     let relations = context.relations(query).await?;
-    let key = trace.as_ref().and_then(|trace| Key::of(query, &context.engine.environment, trace));
+    let key = trace.as_ref().and_then(|trace| Key::of(query, &context.engine.environment, &context.who, trace));
     let Some((key, trace)) = key.zip(trace) else { return context.answer(query, &relations).await };
     if let Some(pipeline) = context.warehouse.recall(&key).await {
         return Ok(Action::Run(pipeline));

@@ -6,7 +6,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use mayfly_catalog::{Authority, Error, Result, SqlState};
+use mayfly_catalog::{Authority, Error, Privilege, Result, SqlState};
 use mayfly_dialect::unload::{Options, Unload};
 use mayfly_dialect::{IntoSql, Query, ResultColumn, Statement};
 use mayfly_sources::{Occasion, UnloadExec, Unloading};
@@ -64,7 +64,7 @@ impl Context<'_> {
         files: Files<'_>,
     ) -> Result<Action> {
         let Files { to, authority, options, verb, counted } = files;
-        let access = self.warehouse.access();
+        let access = self.access(authority, Privilege::Unload).await?;
         // Any statement but UNLOAD commits after its files are written, and is run again if it loses that race.
         let is_for_table = verb != VERB;
         let may_repeat = self.request.base.is_some() || is_for_table;

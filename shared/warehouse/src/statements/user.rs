@@ -1,4 +1,4 @@
-//! CREATE, ALTER and DROP USER, and access keys.
+//! CREATE, ALTER and DROP USER, and SET SESSION AUTHORIZATION.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringViewArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use chrono::{DateTime, Utc};
-use mayfly_catalog::{ADMIN_ID, Error, Result, SqlState, SqlType, User};
+use mayfly_catalog::{ADMIN_ID, Error, Grantee, Power, Result, SqlState, SqlType, User};
 use mayfly_dialect::{UserOption, Users};
 
-use super::{Action, Context, TEXT};
+use super::owner::{check_holds_nothing, check_owns_nothing};
+use super::{Action, Context, token};
 use crate::{Session, credentials};
 
 const MAX_USERS: usize = 10_000;
-const MAX_KEYS_PER_USER: usize = 20;
 const SESSION_TIMEOUTS: RangeInclusive<u32> = 60..=1_728_000;
 
 pub(super) async fn users(context: &mut Context<'_>, statement: &Users) -> Result<Action> {
@@ -36,34 +36,68 @@ pub(super) async fn users(context: &mut Context<'_>, statement: &Users) -> Resul
                 if !if_exists || context.transaction.user(name).await?.is_some() {
                     let user = context.user(name).await?;
                     check_dispensable(context, &user, "dropped")?;
-                    super::owner::check_owns_nothing(context.transaction, &user).await?;
+                    context.allow(!user.superuser, "a superuser", "to be a superuser")?;
+                    check_owns_nothing(context.transaction, &user).await?;
+                    check_holds_nothing(context.transaction, Grantee::User(user.id), &format!("user \"{name}\""))
+                        .await?;
                     context.transaction.remove_user(name);
                 }
             }
             Ok(Action::Commit("DROP USER"))
         }
-        Users::CreateKey(name) => create_key(context, name.as_deref()).await,
-        Users::DropKey(id) => drop_key(context, id).await,
-        Users::ShowKeys => {
-            let users = context.transaction.users().await?;
-            let keys = users.iter().flat_map(|user| user.keys.iter().map(move |key| (user, key)));
-            let rows = keys.map(|(user, key)| [key.id.clone(), user.name.clone(), key.created.to_rfc3339()]);
-            let columns = [("access_key_id", TEXT), ("user_name", TEXT), ("created", SqlType::TimestampTz)];
-            Ok(Action::table("SHOW", columns, rows.map(|row| row.map(Some).into()).collect()))
+        Users::CreateKey(new) => token::create_key(context, new).await,
+        Users::DropKey(id) => token::drop_key(context, id).await,
+        Users::ShowKeys => token::show_keys(context).await,
+        Users::CreateToken(new) => token::create_token(context, new).await,
+        Users::DropToken(id) => token::drop_token(context, id).await,
+        Users::ShowTokens => token::show_tokens(context).await,
+        Users::Become(name) => {
+            let session = &*context.session;
+            let login = session.login.clone().unwrap_or_else(|| (session.user.clone(), session.user_id));
+            let user = context.transaction.present().user(name.as_ref().unwrap_or(&login.0)).await?;
+            let user = user.ok_or_else(|| missing(name.as_ref().unwrap_or(&login.0)))?;
+            let session = &mut *context.session;
+            (session.user, session.user_id, session.is_superuser) = (user.name.clone(), user.id, user.superuser);
+            session.login = Some(login).filter(|(_, id)| *id != user.id);
+            Ok(Action::Commit(if name.is_some() { "SET" } else { "RESET" }))
         }
     }
 }
 
 impl Context<'_> {
     pub(super) async fn user(&mut self, name: &str) -> Result<User> {
-        let missing = || Error::new(SqlState::UNDEFINED_OBJECT, format!("user \"{name}\" does not exist"));
-        self.transaction.user(name).await?.map(Arc::unwrap_or_clone).ok_or_else(missing)
+        self.transaction.user(name).await?.map(Arc::unwrap_or_clone).ok_or_else(|| missing(name))
+    }
+}
+
+fn missing(name: &str) -> Error {
+    Error::new(SqlState::UNDEFINED_OBJECT, format!("user \"{name}\" does not exist"))
+}
+
+/// The user may create users, or alter this one, or is this one.
+fn authorize(context: &Context<'_>, user: &User, option: &UserOption) -> Result<()> {
+    context.allow(!user.superuser, "a superuser", "to be a superuser")?;
+    match option {
+        UserOption::Superuser(true) | UserOption::SeesAllLogs(true) => {
+            context.require_superuser("CREATEUSER and SYSLOG ACCESS")
+        }
+        UserOption::InGroups(_) => context.require_security_admin("groups"),
+        _ if user.id != context.who.id() => Ok(()),
+        UserOption::Set(..) => Ok(()),
+        UserOption::Password(Some(_)) if !user.password_disabled => Ok(()),
+        _ => context.require_power(Power::AlterUser, "this option of a user"),
     }
 }
 
 async fn save(context: &mut Context<'_>, mut user: User, options: &[UserOption]) -> Result<()> {
     for option in options {
+        authorize(context, &user, option)?;
         match option {
+            UserOption::InGroups(names) => {
+                for name in names {
+                    user.groups.insert(context.group(name).await?);
+                }
+            }
             UserOption::Password(text) => {
                 user.password = text.as_deref().map(credentials::verifier_of).transpose()?;
                 user.password_disabled = text.is_none();
@@ -99,33 +133,6 @@ async fn save(context: &mut Context<'_>, mut user: User, options: &[UserOption])
     context.transaction.put_user(user).await
 }
 
-async fn create_key(context: &mut Context<'_>, name: Option<&str>) -> Result<Action> {
-    let mut user = context.user(name.unwrap_or(&context.session.user.clone())).await?;
-    if user.keys.len() >= MAX_KEYS_PER_USER {
-        let message = format!("user \"{}\" has {MAX_KEYS_PER_USER} access keys; drop one", user.name);
-        return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
-    }
-    let key = credentials::new_key();
-    let row = [key.id.clone(), key.secret.clone()];
-    user.keys.push(key);
-    context.transaction.put_user(user).await?;
-    Ok(Action::table(
-        "CREATE ACCESS KEY",
-        [("access_key_id", TEXT), ("secret_access_key", TEXT)],
-        vec![row.map(Some).into()],
-    ))
-}
-
-async fn drop_key(context: &mut Context<'_>, id: &str) -> Result<Action> {
-    let users = context.transaction.users().await?;
-    let Some(owner) = users.iter().find(|user| user.keys.iter().any(|key| key.id == id)) else {
-        return Err(Error::new(SqlState::UNDEFINED_OBJECT, "no access key has that id; SHOW ACCESS KEYS lists them"));
-    };
-    let mut user = context.user(&owner.name).await?;
-    user.keys.retain(|key| key.id != id);
-    context.transaction.put_user(user).await.map(|()| Action::Commit("DROP ACCESS KEY"))
-}
-
 async fn check_free(context: &mut Context<'_>, name: &str) -> Result<()> {
     if name.eq_ignore_ascii_case("public") {
         return Err(Error::new(SqlState::RESERVED_NAME, "a user cannot be named \"public\""));
@@ -140,7 +147,7 @@ async fn check_free(context: &mut Context<'_>, name: &str) -> Result<()> {
 fn check_dispensable(context: &Context<'_>, user: &User, fate: &str) -> Result<()> {
     let role = match user.id {
         ADMIN_ID => "the warehouse's own superuser",
-        id if id == context.session.user_id => "this session's user",
+        id if id == context.session.user_id || id == context.session.login_id() => "this session's user",
         _ => return Ok(()),
     };
     Err(Error::new(SqlState::OBJECT_IN_USE, format!("\"{}\" is {role}, and cannot be {fate}", user.name)))

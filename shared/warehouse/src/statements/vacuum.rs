@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mayfly_catalog::{DataFile, Error, Result, Table, TableId};
+use mayfly_catalog::{DataFile, Error, Object, Power, Result, Table, TableId};
 use mayfly_dialect::Vacuum;
 use mayfly_storage::{Arrangement, Bucketing, Gathering, Rewrite, sketches_are_scattered};
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,11 @@ pub(super) async fn vacuum(context: &mut Context<'_>, statement: &Vacuum) -> Res
         Some(name) => vec![context.table(name).await?],
         None => context.transaction.all_tables().await?,
     };
+    for at in (0..tables.len()).rev().filter(|_| !context.who.has(Power::Vacuum)) {
+        if !context.title_of(&Object::Table(tables[at].clone())).await?.is_owned_by(&context.who) {
+            tables.swap_remove(at);
+        }
+    }
     tables.sort_by_key(|table| table.id);
     tables.retain(|table| cursor.as_ref().is_none_or(|cursor| table.id >= cursor.table));
     let is_shared = context.session.fanout.map_or(context.warehouse.options.auto_fanout, |tasks| tasks > 1);

@@ -13,14 +13,12 @@ const fn view(name: &'static str, columns: &'static str) -> SystemTable {
 pub(super) const TABLES: &[SystemTable] = &[
     table("pg_auth_members", 1261, "roleid oid, member oid, grantor oid, admin_option bool"),
     table("pg_collation", 3456, "oid oid, collname name, collnamespace oid, collowner oid, collcollate name, collctype name"),
-    table("pg_default_acl", 826, "oid oid, defacluser int4, defaclnamespace oid, defaclobjtype char, defaclacl text[]"),
     table("pg_enum", 3501, "oid oid, enumtypid oid, enumsortorder float4, enumlabel name"),
     table("pg_extension", 3079, "oid oid, extname name, extowner oid, extnamespace oid, extversion text"),
     table("pg_inherits", 2611, "inhrelid oid, inhparent oid, inhseqno int4"),
     table("pg_opclass", 2616, "oid oid, opcmethod oid, opcname name, opcnamespace oid, opcintype oid, opcdefault bool"),
     table("pg_range", 3541, "rngtypid oid, rngsubtype oid"),
     table("pg_trigger", 2620, "oid oid, tgrelid oid, tgname name, tgfoid oid, tgenabled char, tgisinternal bool, tgconstraint oid"),
-    view("pg_group", "groname name, grosysid int4, grolist integer[]"),
     view("pg_matviews", "schemaname name, matviewname name, matviewowner name, ispopulated bool, definition text"),
     view(
         "stv_mv_info",
@@ -38,12 +36,4 @@ pub(super) const TABLES: &[SystemTable] = &[
         "database_name name, schema_name name, user_name name, name name, is_stale char, state int4, autorewrite char,
         autorefresh char",
     ),
-    view(
-        "svv_relation_privileges",
-        "namespace_name name, relation_name name, privilege_type name, identity_id int4, identity_name name,
-        identity_type name, admin_option bool",
-    ),
-    view("svv_role_grants", "role_id int4, role_name name, granted_role_id int4, granted_role_name name"),
-    view("svv_roles", "role_id int4, role_name name, role_owner name, external_id name"),
-    view("svv_user_grants", "user_id int4, user_name name, role_id int4, role_name name, admin_option bool"),
 ];

@@ -5,6 +5,7 @@ use mayfly_dialect::ENCODINGS;
 
 use super::details::Detail;
 use super::overview::{Overview, Relation};
+use super::privileges::{array, items, joined};
 use super::relations::named;
 use super::table::{Row, SystemTable};
 use super::types::plain_name;
@@ -13,7 +14,7 @@ const ATTRIBUTES: &str = "attrelid oid, attname name, atttypid oid, attstattarge
     attndims int4 = 0, attcacheoff int4 = -1, atttypmod int4, attbyval bool, attstorage char, attalign char = i,
     attnotnull bool, atthasdef bool, attisdropped bool = f, attislocal bool = t, attinhcount int4 = 0,
     attisdistkey bool, attispreloaded bool = f, attsortkeyord int4, attencodingtype int2, attencrypttype int2 = 0,
-    attacl text[] = NULL, attcollation oid = 0, attidentity char = '', attgenerated char = ''";
+    attacl text[], attcollation oid = 0, attidentity char = '', attgenerated char = ''";
 
 pub(super) const TABLES: &[SystemTable] = &[
     SystemTable::table("pg_attribute", 1249, ATTRIBUTES, attributes),
@@ -75,12 +76,12 @@ pub(super) const TABLES: &[SystemTable] = &[
     SystemTable::view(
         "svv_redshift_columns",
         "database_name name, schema_name name, table_name name, column_name name, ordinal_position int4, data_type name,
-        column_default text, is_nullable name, encoding name, distkey bool, sortkey int4, column_acl text = NULL,
+        column_default text, is_nullable name, encoding name, distkey bool, sortkey int4, column_acl text,
         remarks text",
         |overview| {
             let row = |it: Attribute| {
                 let head = row![&it.column.name, it.number, it.column.sql_type.to_string(), it.default(), it.nullable()];
-                let layout = row![it.encoding(), it.is_distribution_key(), it.sort_order(), it.comment()];
+                let layout = row![it.encoding(), it.is_distribution_key(), it.sort_order(), joined(&it.acl(overview)), it.comment()];
                 named(it.relation, [head, layout].concat())
             };
             present(overview).filter(|it| it.relation.external().is_none()).map(row).collect()
@@ -131,17 +132,30 @@ fn attributes(overview: &Overview) -> Vec<Row> {
     let of_relations = stored(overview).map(|it| {
         let encoding = ENCODINGS.iter().position(|name| *name == it.encoding()).unwrap_or(0);
         let has_default = it.relation.default_oids.contains_key(&it.column.id);
-        let rest = row![it.column.not_null, has_default, it.is_distribution_key(), it.sort_order(), encoding];
+        let rest = row![
+            it.column.not_null,
+            has_default,
+            it.is_distribution_key(),
+            it.sort_order(),
+            encoding,
+            array(&it.acl(overview))
+        ];
         row(it.relation.oid, it.number, it.column, rest)
     });
     let of_indexes = overview.constraints().filter_map(|it| Some((it.index?, it))).flat_map(|(index, it)| {
         let columns = it.table.pick(&it.key.columns).zip(1..);
-        columns.map(move |((_, column), number)| row(index, number, column, row![false, false, false, 0, 0]))
+        columns.map(move |((_, column), number)| {
+            row(index, number, column, row![false, false, false, 0, 0, None::<String>])
+        })
     });
     of_relations.chain(of_indexes).collect()
 }
 
 impl<'o> Attribute<'o> {
+    fn acl(self, overview: &Overview) -> Vec<String> {
+        items(overview, &self.relation.title, &mayfly_catalog::Scope::Column(self.column.id))
+    }
+
     pub fn of(relation: &'o Relation, columns: &'o [Column]) -> impl Iterator<Item = Self> {
         columns.iter().zip(1..).map(move |(column, number)| Self { relation, column, number })
     }

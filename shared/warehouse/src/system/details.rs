@@ -7,12 +7,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use mayfly_catalog::{Column, DataFile, ExternalTable, Object, PartitionValues, Result, SqlState, Transaction};
 use mayfly_dialect::quote_name;
-use mayfly_sources::Access;
 use mayfly_sources::external::{Finder, Partitions};
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 use super::overview::{Overview, Relation};
+use crate::Warehouse;
+use crate::access::is_denial;
 use crate::loads::{self, Load};
 use crate::names::Found;
 use crate::relations::Resolver;
@@ -51,18 +52,19 @@ pub(super) struct Details {
 }
 
 impl Overview {
-    pub async fn load_detail(&self, detail: Detail, transaction: &Transaction) -> Result<()> {
+    pub async fn load_detail(&self, detail: Detail, warehouse: &Warehouse, transaction: &Transaction) -> Result<()> {
         let (details, store) = (&self.details, transaction.snapshot().catalog().store());
         match detail {
             Detail::Files => details.files.get_or_try_init(|| self.load_files(transaction)).await.map(drop),
             Detail::Flow(flow) => self.load_flow(flow, transaction).await,
-            Detail::LateColumns => {
-                details.late_columns.get_or_try_init(|| self.load_columns(transaction.clone())).await.map(drop)
-            }
+            Detail::LateColumns => details
+                .late_columns
+                .get_or_try_init(|| self.load_columns(warehouse, transaction.clone()))
+                .await
+                .map(drop),
             Detail::Loads => details.loads.get_or_try_init(|| loads::read(store, false)).await.map(drop),
             Detail::LoadFindings => details.findings.get_or_try_init(|| loads::read(store, true)).await.map(drop),
-            // They need more than the catalog: see `load_partitions`.
-            Detail::Partitions => Ok(()),
+            Detail::Partitions => self.load_partitions(warehouse, transaction).await,
             Detail::Queries => {
                 details.queries.get_or_try_init(|| self.load_queries(transaction.clone())).await.map(drop)
             }
@@ -70,10 +72,13 @@ impl Overview {
     }
 
     /// A table whose files cannot be listed must not hide the others, and shows only those that are registered.
-    pub async fn load_partitions(&self, transaction: &Transaction, access: &Access) -> Result<()> {
+    async fn load_partitions(&self, warehouse: &Warehouse, transaction: &Transaction) -> Result<()> {
         let load = |table: Arc<ExternalTable>| async move {
             let finder = Finder::new(table.clone(), transaction.partitions(table.id).await?)?;
-            Ok(((table.id, table.schema.id), finder.partitions(access).await.unwrap_or_else(|_| finder.registered())))
+            let listed = async {
+                finder.partitions(&warehouse.access_through(&mut transaction.clone(), &table.schema).await?).await
+            };
+            Ok(((table.id, table.schema.id), listed.await.unwrap_or_else(|_| finder.registered())))
         };
         let loads = self.external_tables.iter().filter_map(|it| it.external().cloned()).map(load).collect_vec();
         let all = || stream::iter(loads).buffer_unordered(TABLES_AT_ONCE).try_collect();
@@ -116,14 +121,20 @@ impl Overview {
 
     async fn load_files(&self, transaction: &Transaction) -> Result<HashMap<u32, Vec<Arc<DataFile>>>> {
         let load = |oid, id| async move { Ok((oid, transaction.files_to_rewrite(id).await?)) };
-        let tables = self.relations.iter().filter(|relation| !relation.is_view);
+        let tables = self.relations.iter().filter(|relation| !relation.is_view && self.shows_size(relation));
         let loads = tables.filter_map(|table| Some(load(table.oid, table.object.as_ref()?.id()))).collect_vec();
         stream::iter(loads).buffer_unordered(TABLES_AT_ONCE).try_collect().await
     }
 
-    async fn load_columns(&self, mut transaction: Transaction) -> Result<HashMap<u32, Vec<Column>>> {
-        let (mut resolver, mut columns) =
-            (Resolver::without_rows(&mut transaction, &self.session, None), HashMap::new());
+    async fn load_columns(
+        &self,
+        warehouse: &Warehouse,
+        mut transaction: Transaction,
+    ) -> Result<HashMap<u32, Vec<Column>>> {
+        let (mut resolver, mut columns) = (
+            Resolver::new(warehouse, &mut transaction, &self.session, self.who.clone()).without_rows(None),
+            HashMap::new(),
+        );
         for relation in &self.relations {
             if let Some(view) = relation.view().filter(|_| relation.is_late_binding()) {
                 let found = if_readable(resolver.columns(Found::Stored(Object::View(view.clone()))).await)?;
@@ -161,7 +172,7 @@ fn if_readable<T>(outcome: Result<T>) -> Result<Option<T>> {
         State::SYSTEM_ERROR,
     ];
     match outcome {
-        Err(error) if !OF_THE_STORE.contains(&error.state) => Ok(None),
+        Err(error) if is_denial(&error) || !OF_THE_STORE.contains(&error.state) => Ok(None),
         other => other.map(Some),
     }
 }

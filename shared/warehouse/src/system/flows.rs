@@ -14,6 +14,7 @@ use tokio::sync::OnceCell;
 use super::details::Detail;
 use super::overview::Overview;
 use super::table::{Row, SystemTable};
+use super::visibility::shows_work_of;
 use crate::jobs;
 use crate::pipelines::Board;
 use crate::statements::pipeline::definition;
@@ -82,7 +83,7 @@ impl Overview {
         let load = || async {
             match flow {
                 Flow::Jobs | Flow::Files | Flow::Messages => of_jobs(self, flow, transaction.clone()).await,
-                Flow::Pipelines | Flow::Runs | Flow::Events => of_pipelines(flow, transaction).await,
+                Flow::Pipelines | Flow::Runs | Flow::Events => of_pipelines(self, flow, transaction).await,
             }
         };
         self.details.flows.0[flow as usize].get_or_try_init(load).await.map(drop)
@@ -95,7 +96,7 @@ fn rows(overview: &Overview, flow: Flow) -> Vec<Row> {
 
 async fn of_jobs(overview: &Overview, flow: Flow, mut transaction: Transaction) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for job in transaction.jobs().await? {
+    for job in transaction.jobs().await?.into_iter().filter(|job| shows_work_of(&overview.who, job.owner)) {
         let record = transaction.job_record(job.id).await?;
         match flow {
             Flow::Jobs => rows.push(job_row(overview, &job, &record)?),
@@ -161,13 +162,16 @@ fn file_row(job: &LoadJob, location: &str, file: &JobFile) -> Row {
     ]
 }
 
-async fn of_pipelines(flow: Flow, transaction: &Transaction) -> Result<Vec<Row>> {
+async fn of_pipelines(overview: &Overview, flow: Flow, transaction: &Transaction) -> Result<Vec<Row>> {
     let (board, mut rows) = (Board::of(transaction).await?, Vec::new());
     let status = |pipeline: &Arc<Pipeline>, run: &PipelineRun| match run.status {
         RunStatus::Running if !transaction.snapshot().is_locked(pipeline.id) => "interrupted".into(),
         status => format!("{status:?}").to_ascii_lowercase(),
     };
     for posted in board.all() {
+        if !shows_work_of(&overview.who, posted.pipeline.owner) {
+            continue;
+        }
         let (pipeline, log) = (&posted.pipeline, &posted.log);
         match flow {
             Flow::Pipelines => {

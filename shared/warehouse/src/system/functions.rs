@@ -1,11 +1,13 @@
 //! The system tables about users' functions. Built-in ones are not listed.
 
 use itertools::Itertools;
+use mayfly_catalog::Scope;
 use mayfly_catalog::Volatility;
 use mayfly_dialect::{DATABASE, array_text};
 
 use super::oids::PG_PROC;
 use super::overview::{Overview, Routine};
+use super::privileges::{array, items};
 use super::table::{Row, SystemTable};
 use super::types::plain_name;
 
@@ -15,7 +17,7 @@ macro_rules! procedure_columns {
             $oid,
             " oid, proname name, pronamespace oid, proowner oid, prolang oid = 14, proisagg bool = f, prosecdef bool = f,
             proisstrict bool = f, proretset bool = f, provolatile char, pronargs int2, prorettype oid,
-            proargtypes oidvector, proargnames text[], prosrc text, probin text = NULL, proacl text[] = NULL,
+            proargtypes oidvector, proargnames text[], prosrc text, probin text = NULL, proacl text[],
             prokind char = f, proiswindow bool = f, proleakproof bool = f,
             proargmodes text[] = NULL, proallargtypes integer[] = NULL"
         )
@@ -86,7 +88,17 @@ fn procedures(overview: &Overview) -> Vec<Row> {
         let names = parameters.iter().map(|(name, _)| Some(name.as_deref().unwrap_or_default()));
         let names = parameters.iter().any(|(name, _)| name.is_some()).then(|| array_text(names));
         let head = row![it.oid, &function.name, it.schema.oid, function.owner, volatility, parameters.len()];
-        [head, row![function.returns.sql_type.oid(), types, names, &function.body]].concat()
+        [
+            head,
+            row![
+                function.returns.sql_type.oid(),
+                types,
+                names,
+                &function.body,
+                array(&items(overview, &it.title, &Scope::Itself))
+            ],
+        ]
+        .concat()
     };
     overview.routines.iter().map(row).collect()
 }

@@ -8,6 +8,7 @@ use super::details::Detail;
 use super::oids::{Oids, Part};
 use super::overview::Overview;
 use super::table::{Row, SystemTable};
+use super::visibility::shows_work_of;
 use crate::loads::Load;
 
 pub(super) const TABLES: &[SystemTable] = &[
@@ -108,9 +109,8 @@ fn history(load: &Load) -> Row {
 }
 
 fn visible<'l>(overview: &Overview, loads: &'l [Load]) -> impl Iterator<Item = &'l Load> {
-    let user = overview.session.user_id;
-    let sees_all = overview.users.iter().any(|other| other.id == user && other.superuser);
-    loads.iter().filter(move |load| sees_all || load.user_id == user)
+    let who = overview.who.clone();
+    loads.iter().filter(move |load| shows_work_of(&who, load.user_id))
 }
 
 fn each_finding(

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use itertools::Itertools;
-use mayfly_catalog::{ADMIN_ID, Referent, Result, TEMP_SCHEMA};
+use mayfly_catalog::{Referent, Result, TEMP_SCHEMA};
 use mayfly_dialect::{DATABASE, Directory, Lookup, array_text, name_key, quote_name, record_text};
 
 use super::columns::Attribute;
@@ -20,17 +20,18 @@ impl Source {
         let plain = || self.overview(None);
         Ok(Directory::new(match lookup {
             Lookup::Names(referent) => {
-                self.objects(referent).await?.into_iter().map(|it| entry(it.oid, it.name)).collect()
+                self.objects(referent, false).await?.into_iter().map(|it| entry(it.oid, it.name)).collect()
             }
             Lookup::Oids(referent) => {
-                let objects = self.objects(referent).await?;
+                let objects = self.objects(referent, true).await?;
                 objects.iter().flat_map(|it| it.keys.iter().map(|key| entry(key, it.oid))).collect()
             }
             Lookup::Databases => vec![entry(name_key(&[DATABASE]), oids::DATABASE)],
             Lookup::SearchPath => self.search_path().await?,
             Lookup::Visibility => visibility(plain().await?),
             Lookup::Comments => comments(plain().await?),
-            Lookup::Privileges => privileges(plain().await?),
+            Lookup::Privileges => plain().await?.privileges(),
+            Lookup::Members => super::visibility::members(&self.transaction).await?,
             Lookup::Definitions => definitions(plain().await?),
             Lookup::Queries => queries(self.overview(Some(Detail::Queries)).await?),
             Lookup::Sizes => sizes(self.overview(Some(Detail::Files)).await?),
@@ -38,7 +39,8 @@ impl Source {
         }))
     }
 
-    async fn objects(&self, referent: Referent) -> Result<Vec<Referred>> {
+    /// A name that is given may be of something `unseen`, to ask about its privileges.
+    async fn objects(&self, referent: Referent, unseen: bool) -> Result<Vec<Referred>> {
         Ok(match referent {
             Referent::Type => {
                 let referred = |it: types::Type| {
@@ -62,13 +64,23 @@ impl Source {
                     name: quote_name(&it.name),
                     keys: vec![name_key(&[&it.name])],
                 };
-                self.overview(None).await?.schemas.iter().map(|it| referred(it)).collect()
+                let overview = self.overview(None).await?;
+                overview
+                    .schemas
+                    .iter()
+                    .chain(overview.unseen.schemas.iter().filter(|_| unseen))
+                    .map(|it| referred(it))
+                    .collect()
             }
             Referent::Function => {
                 let (overview, (oid, name)) = (self.overview(None).await?, types::ARRAY_INPUT);
                 let own =
                     Referred { oid, name: name.into(), keys: vec![name_key(&[name]), name_key(&[PG_CATALOG, name])] };
-                let routines = overview.routines.iter().sorted_by_key(|it| it.schema.rank);
+                let routines = overview
+                    .routines
+                    .iter()
+                    .chain(overview.unseen.routines.iter().filter(|_| unseen))
+                    .sorted_by_key(|it| it.schema.rank);
                 routines
                     .map(|it| Referred::within(&it.schema, it.oid, &it.function.name, it.is_visible()))
                     .chain([own])
@@ -76,8 +88,11 @@ impl Source {
             }
             Referent::Relation => {
                 let overview = self.overview(None).await?;
-                let relations =
-                    overview.relations.iter().map(|it| Referred::within(&it.schema, it.oid, &it.name, it.is_visible));
+                let relations = overview
+                    .relations
+                    .iter()
+                    .chain(overview.unseen.relations.iter().filter(|_| unseen))
+                    .map(|it| Referred::within(&it.schema, it.oid, &it.name, it.is_visible));
                 let indexes = indexes(overview).filter_map(|it| {
                     Some(Referred::within(&it.table.schema, it.index?, &it.key.name, it.table.schema.rank.is_some()))
                 });
@@ -138,28 +153,6 @@ fn comments(overview: &Overview) -> Entries {
         let catalog = catalogs.iter().find(|(oid, _)| comment.column == 0 && *oid == comment.class);
         entries.extend(catalog.map(|(_, name)| entry_at(comment.oid, name, comment.text)));
     }
-    entries
-}
-
-/// There are no grants, so these are what Redshift gives before any.
-fn privileges(overview: &Overview) -> Entries {
-    let mut entries: Entries =
-        overview.users.iter().filter(|user| user.superuser).map(|user| entry_at(0, user.id, "")).collect();
-    let mut note = |oid, owner: u32, everybody: &[&str]| {
-        entries.push(entry_at(oid, 0, owner));
-        entries.extend(everybody.iter().map(|privilege| entry_at(oid, privilege, "")));
-    };
-    note(oids::DATABASE, ADMIN_ID, &["connect", "temp", "temporary"]);
-    overview.routines.iter().for_each(|it| note(it.oid, it.function.owner, &["execute"]));
-    for it in &overview.schemas {
-        let everybody = ["usage", "create"];
-        note(it.oid, it.owner, &everybody[..if it.oid == oids::PUBLIC { 2 } else { is_system(&it.name).into() }]);
-    }
-    overview
-        .relations
-        .iter()
-        .for_each(|it| note(it.oid, it.owner, if it.object.is_none() { &["select"] } else { &[] }));
-    indexes(overview).filter_map(|it| Some((it.index?, it.table.owner))).for_each(|(oid, owner)| note(oid, owner, &[]));
     entries
 }
 

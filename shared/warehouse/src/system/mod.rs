@@ -24,7 +24,9 @@ mod loads;
 mod lookups;
 mod oids;
 mod overview;
+mod privileges;
 mod relations;
+mod roles;
 mod schemas;
 pub(crate) mod show;
 mod source;
@@ -32,7 +34,9 @@ mod storage;
 mod table;
 mod types;
 mod users;
+mod visibility;
 
+pub(crate) use privileges::SHOWN as SHOWN_GRANTS;
 pub(crate) use source::Source;
 pub(crate) use table::SystemTable;
 
@@ -49,7 +53,9 @@ const FAMILIES: &[&[SystemTable]] = &[
     flows::TABLES,
     functions::TABLES,
     loads::TABLES,
+    privileges::TABLES,
     relations::TABLES,
+    roles::TABLES,
     schemas::TABLES,
     storage::TABLES,
     types::TABLES,

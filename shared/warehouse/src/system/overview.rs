@@ -6,14 +6,16 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use mayfly_catalog::{
-    Column, Distribution, ExternalSchema, ExternalTable, Function, Key, KeyKind, Listing, Object, Result, TEMP_SCHEMA,
-    Table, TableDefinition, Transaction, User, View,
+    Column, DATABASE_ID, Distribution, ExternalSchema, ExternalTable, Function, Key, KeyKind, LANGUAGE_ID, Listing,
+    OUTSIDE_ID, Object, Policy, Power, Principal, Protection, Result, Role, TEMP_SCHEMA, Table, TableDefinition, Title,
+    Transaction, User, View,
 };
 use mayfly_dialect::quote_name;
 use uuid::Uuid;
 
 use super::details::Details;
 use super::oids::{self, Oids, Part};
+use super::visibility::{Unseen, shows_work_of};
 use super::{INFORMATION_SCHEMA, LISTED_TEMP_SCHEMA, PG_CATALOG, SystemTable};
 use crate::backends::Visit;
 use crate::{Session, names};
@@ -23,7 +25,15 @@ pub(super) const SYSTEM_OWNER: (u32, &str) = (1, "mayfly");
 
 pub(super) struct Overview {
     pub session: Session,
+    pub who: Arc<Principal>,
     pub users: Vec<Arc<User>>,
+    pub groups: BTreeMap<u32, String>,
+    pub roles: BTreeMap<u32, Arc<Role>>,
+    pub policies: Vec<Arc<Policy>>,
+    pub database: Title,
+    pub language: Title,
+    pub outside: Title,
+    pub unseen: Unseen,
     pub visits: Vec<Visit>,
     pub database_comment: Option<String>,
     pub schemas: Vec<Arc<Schema>>,
@@ -40,6 +50,9 @@ pub(super) struct Overview {
 
 pub(super) struct Schema {
     pub oid: u32,
+    /// `None` for the system's own, and for the temporary one.
+    pub id: Option<Uuid>,
+    pub title: Title,
     pub name: String,
     pub owner: u32,
     pub comment: Option<String>,
@@ -54,6 +67,8 @@ pub(super) struct Relation {
     pub schema: Arc<Schema>,
     pub name: String,
     pub owner: u32,
+    pub title: Title,
+    pub protection: Option<Arc<Protection>>,
     pub is_view: bool,
     /// Whether its bare name finds it.
     pub is_visible: bool,
@@ -75,6 +90,7 @@ pub(super) struct Routine {
     pub oid: u32,
     pub schema: Arc<Schema>,
     pub function: Arc<Function>,
+    pub title: Title,
 }
 
 /// One of a table's keys.
@@ -87,7 +103,12 @@ pub(super) struct Constraint<'o> {
 }
 
 impl Overview {
-    pub async fn load(transaction: &Transaction, session: &Session, visits: Vec<Visit>) -> Result<Self> {
+    pub async fn load(
+        transaction: &Transaction,
+        session: &Session,
+        who: Arc<Principal>,
+        mut visits: Vec<Visit>,
+    ) -> Result<Self> {
         let (mut listing, users) = (transaction.listing().await?, transaction.users().await?);
         let mut oids = Oids::default();
         let schemas = schemas(&listing, session, &mut oids);
@@ -101,6 +122,8 @@ impl Overview {
             let (id, Some(schema)) = (object.id(), schema(object.schema())) else { continue };
             relations.push(Relation {
                 owner: listing.owner(id),
+                title: if object.is_temporary() { Title::of_owner(who.id()) } else { listing.title_of(&object) },
+                protection: listing.protections.get(&id).cloned(),
                 is_view: matches!(object, Object::View(_)),
                 comments: listing.comments.remove(&id).unwrap_or_default(),
                 object: Some(object.clone()),
@@ -112,15 +135,17 @@ impl Overview {
             let tables = listing.external_tables.iter().filter(|table| table.database == external.database);
             external_tables.extend(tables.map(|table| Relation {
                 owner: schema.owner,
+                title: listing.title_of(&Object::External(table.through(external))),
                 comments: listing.comments.get(&table.id).cloned().unwrap_or_default(),
                 object: Some(Object::External(table.through(external))),
                 ..Relation::new(0, schema.clone(), &table.name)
             }));
         }
         let routine = |function: Arc<Function>| {
-            Some(Routine { oid: oids.take(function.id, Part::Itself), schema: schema(&function.schema)?, function })
+            let (oid, title) = (oids.take(function.id, Part::Itself), listing.title_of_function(&function));
+            Some(Routine { oid, schema: schema(&function.schema)?, function, title })
         };
-        let routines = std::mem::take(&mut listing.functions).into_iter().filter_map(routine).collect();
+        let routines = listing.functions.iter().cloned().filter_map(routine).collect();
         let mut first_ranks: HashMap<String, usize> = HashMap::new();
         for (relation, rank) in relations.iter().filter_map(|relation| Some((relation, relation.schema.rank?))) {
             first_ranks.entry(relation.name.clone()).and_modify(|first| *first = rank.min(*first)).or_insert(rank);
@@ -131,23 +156,37 @@ impl Overview {
             relation.number_parts(&mut oids);
         }
         let names = users.iter().map(|user| (user.id, user.name.clone()));
-        Ok(Self {
+        let mut unrecorded = transaction.clone();
+        visits.retain(|visit| shows_work_of(&who, visit.user_id) || who.has(Power::Cancel));
+        let mut overview = Self {
             session: session.clone(),
+            who,
+            groups: unrecorded.groups().await?,
+            roles: unrecorded.roles().await?,
+            policies: unrecorded.policies().await?,
+            database: listing.title(DATABASE_ID),
+            language: listing.title(LANGUAGE_ID),
+            outside: listing.title(OUTSIDE_ID),
+            unseen: Unseen::default(),
             user_names: names.chain([(SYSTEM_OWNER.0, SYSTEM_OWNER.1.to_owned())]).collect(),
             users,
             visits,
             database_comment: own_comment(&listing, Uuid::nil()),
             schemas: schemas.into_values().collect(),
-            places: relations.iter().zip(0..).filter_map(|(it, at)| Some((it.object.as_ref()?.id(), at))).collect(),
+            places: HashMap::new(),
             relations,
             external_tables,
-            external_databases: listing.external_databases,
+            external_databases: listing.external_databases.into_iter().map(|(name, _)| name).collect(),
             routines,
             details: Details::default(),
-        })
+        };
+        overview.hide();
+        let places = overview.relations.iter().zip(0..).filter_map(|(it, at)| Some((it.object.as_ref()?.id(), at)));
+        overview.places = places.collect();
+        Ok(overview)
     }
 
-    /// `None` if another session has dropped what a temporary relation refers to.
+    /// `None` if the user may not see it, or another session has dropped what a temporary relation refers to.
     pub fn relation(&self, id: Uuid) -> Option<&Relation> {
         self.places.get(&id).map(|at| &self.relations[*at])
     }
@@ -261,6 +300,8 @@ impl Relation {
             schema,
             name,
             owner,
+            title: Title::of_owner(owner),
+            protection: None,
             is_view,
             is_visible,
             comments,
@@ -309,7 +350,9 @@ fn schemas(listing: &Listing, session: &Session, oids: &mut Oids) -> BTreeMap<St
         let rank = order.iter().position(|searched| *searched == name);
         let listed = if name == TEMP_SCHEMA { LISTED_TEMP_SCHEMA } else { name };
         let external = listing.schemas.get(name).and_then(|id| listing.external_schemas.get(id)).cloned();
-        (name.to_owned(), Arc::new(Schema { oid, name: listed.to_owned(), owner, comment, rank, external }))
+        let id = listing.schemas.get(name).copied().filter(|_| name != TEMP_SCHEMA);
+        let title = id.map_or_else(|| Title::of_owner(owner), |id| listing.title_of_schema(id, name));
+        (name.to_owned(), Arc::new(Schema { oid, id, title, name: listed.to_owned(), owner, comment, rank, external }))
     };
     let own = [(PG_CATALOG, oids::PG_CATALOG), (INFORMATION_SCHEMA, oids::INFORMATION_SCHEMA)];
     let stored = listing.schemas.iter().sorted_by_key(|(_, id)| *id).map(|(name, id)| {

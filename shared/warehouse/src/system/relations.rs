@@ -4,11 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use mayfly_catalog::Distribution;
+use mayfly_catalog::Scope;
 use mayfly_dialect::DATABASE;
 
 use super::details::Detail;
 use super::oids::{BTREE, PG_CLASS, PG_CONSTRAINT, PG_DATABASE, PG_NAMESPACE, PG_PROC, PG_REWRITE};
 use super::overview::{Overview, Relation};
+use super::privileges::{array, items, joined};
 use super::table::{Row, SystemTable};
 
 macro_rules! class_columns {
@@ -20,8 +22,8 @@ macro_rules! class_columns {
             relhasindex bool, relisshared bool = f, relkind char, relnatts int2, relexternid oid = 0,
             relisreplicated bool = f, relispinned bool = f, reldiststyle int2, relprojbaseid oid = 0, relchecks int2 = 0,
             reltriggers int2 = 0, relukeys int2 = 0, relfkeys int2 = 0, relrefs int2 = 0, relhasoids bool = f,
-            relhaspkey bool, relhasrules bool, relhassubclass bool = f, relacl text[] = NULL, relhastriggers bool,
-            reloftype oid = 0, relpersistence char, relispartition bool = f, relrowsecurity bool = f,
+            relhaspkey bool, relhasrules bool, relhassubclass bool = f, relacl text[], relhastriggers bool,
+            reloftype oid = 0, relpersistence char, relispartition bool = f, relrowsecurity bool,
             reloptions text[] = NULL",
             $more
         )
@@ -30,7 +32,7 @@ macro_rules! class_columns {
 
 const SIZES: &[&str] = &["relpages", "reltuples"];
 const LISTED: &str =
-    "database_name name, schema_name name, table_name name, table_type name, table_acl text = NULL, remarks text";
+    "database_name name, schema_name name, table_name name, table_type name, table_acl text, remarks text";
 const PAGE_BYTES: u64 = 8192;
 
 pub(super) const TABLES: &[SystemTable] = &[
@@ -118,21 +120,21 @@ pub(super) const TABLES: &[SystemTable] = &[
         "table_catalog name, table_schema name, table_name name, table_type name, remarks text",
         |overview| overview.with_external().map(|it| named(it, row![standard_kind(it), it.comment()])).collect(),
     ),
-    SystemTable::view("svv_all_tables", LISTED, |overview| overview.with_external().map(listed).collect()),
-    SystemTable::view("svv_redshift_tables", LISTED, |overview| overview.relations.iter().map(listed).collect()),
+    SystemTable::view("svv_all_tables", LISTED, |overview| overview.with_external().map(|it| listed(overview, it)).collect()),
+    SystemTable::view("svv_redshift_tables", LISTED, |overview| overview.relations.iter().map(|it| listed(overview, it)).collect()),
 ];
 
 /// What SHOW TABLES gives.
 pub(super) const SHOWN: SystemTable = SystemTable::view(
     "tables",
-    "database_name name, schema_name name, table_name name, table_type name, table_acl text = NULL, remarks text,
+    "database_name name, schema_name name, table_name name, table_type name, table_acl text, remarks text,
     owner name, dist_style text, table_subtype name",
     |overview| {
         let row = |it: &Relation| {
             let subtype =
                 if it.is_late_binding() { "LATE BINDING VIEW".into() } else { format!("REGULAR {}", it.kind()) };
             let subtype = it.external().is_none().then_some(subtype);
-            named(it, row![it.kind(), it.comment(), overview.user_name(it.owner), it.distribution(), subtype])
+            [listed(overview, it), row![overview.user_name(it.owner), it.distribution(), subtype]].concat()
         };
         overview.with_external().map(row).collect()
     },
@@ -171,8 +173,11 @@ pub(super) fn each(overview: &Overview, row: impl Fn(&Relation) -> Option<Row>) 
     overview.relations.iter().filter_map(row).collect()
 }
 
-fn listed(relation: &Relation) -> Row {
-    named(relation, row![relation.kind(), relation.comment()])
+fn listed(overview: &Overview, relation: &Relation) -> Row {
+    named(
+        relation,
+        row![relation.kind(), joined(&items(overview, &relation.title, &Scope::Itself)), relation.comment()],
+    )
 }
 
 fn standard_kind(relation: &Relation) -> &'static str {
@@ -205,11 +210,16 @@ fn classes(overview: &Overview, more: fn(&Relation) -> Row) -> Vec<Row> {
         let (kind, width) = (if it.is_view { "v" } else { "r" }, it.columns().len());
         let head =
             row![it.oid, &it.name, schema, it.owner, 0, pages, overview.live_rows(it), has_index(it), kind, width];
-        let tail = row![style(it), has_primary_key, it.rule.is_some(), linked.contains(&it.oid), persistence];
+        let (acl, has_rls) = (
+            array(&items(overview, &it.title, &Scope::Itself)),
+            it.protection.as_ref().is_some_and(|it| it.hides_rows),
+        );
+        let tail =
+            row![style(it), has_primary_key, it.rule.is_some(), acl, linked.contains(&it.oid), persistence, has_rls];
         rows.push([head, tail, more(it)].concat());
         for (index, key) in it.constraints().filter_map(|it| Some((it.index?, it.key))) {
             let head = row![index, &key.name, schema, it.owner, BTREE, 0, 0, false, "i", key.columns.len()];
-            rows.push([head, row![0, false, false, false, persistence], more(it)].concat());
+            rows.push([head, row![0, false, false, None::<String>, false, persistence, false], more(it)].concat());
         }
     }
     rows

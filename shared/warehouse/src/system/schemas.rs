@@ -1,10 +1,11 @@
 //! The system tables about the database and its schemas.
 
-use mayfly_catalog::ADMIN_ID;
+use mayfly_catalog::{ADMIN_ID, Scope, Title};
 use mayfly_dialect::DATABASE;
 
 use super::oids::{self, PG_DATABASE, PG_NAMESPACE};
 use super::overview::{Overview, SYSTEM_OWNER, Schema};
+use super::privileges::{array, items, joined};
 use super::table::{Row, SystemTable};
 
 macro_rules! database_columns {
@@ -12,7 +13,7 @@ macro_rules! database_columns {
         concat!(
             $oid,
             " oid, datname name, datdba oid, encoding int4 = 6, datistemplate bool = f, datallowconn bool = t,
-            dattablespace oid = 1663, datconfig text[] = NULL, datacl text[] = NULL, datconnlimit int4 = -1,
+            dattablespace oid = 1663, datconfig text[] = NULL, datacl text[], datconnlimit int4 = -1,
             datcollate name = C, datctype name = C"
         )
     };
@@ -30,8 +31,14 @@ pub(super) const TABLES: &[SystemTable] = &[
     SystemTable::table(
         "pg_namespace",
         PG_NAMESPACE,
-        "oid oid, nspname name, nspowner oid, nspacl text[] = NULL",
-        |overview| overview.schemas.iter().map(|it| row![it.oid, &it.name, it.owner]).collect(),
+        "oid oid, nspname name, nspowner oid, nspacl text[]",
+        |overview| {
+            overview
+                .schemas
+                .iter()
+                .map(|it| row![it.oid, &it.name, it.owner, array(&acl(overview, &it.title))])
+                .collect()
+        },
     ),
     SystemTable::standard("information_schema_catalog_name", "catalog_name name", |_| vec![row![DATABASE]]),
     SystemTable::standard(
@@ -42,20 +49,20 @@ pub(super) const TABLES: &[SystemTable] = &[
     ),
     SystemTable::view(
         "svv_redshift_databases",
-        "database_name name, database_owner int4, database_type name = local, database_acl text = NULL,
+        "database_name name, database_owner int4, database_type name = local, database_acl text,
         database_options text = NULL, database_isolation_level name = Serializable",
-        |_| vec![row![DATABASE, ADMIN_ID]],
+        |overview| vec![row![DATABASE, ADMIN_ID, joined(&acl(overview, &overview.database))]],
     ),
     SystemTable::view(
         "svv_redshift_schemas",
-        "database_name name, schema_name name, schema_owner int4, schema_type name = local, schema_acl text = NULL,
+        "database_name name, schema_name name, schema_owner int4, schema_type name = local, schema_acl text,
         schema_option text = NULL",
         |overview| {
             overview
                 .schemas
                 .iter()
                 .filter(|it| it.external.is_none())
-                .map(|it| row![DATABASE, &it.name, it.owner])
+                .map(|it| row![DATABASE, &it.name, it.owner, joined(&acl(overview, &it.title))])
                 .collect()
         },
     ),
@@ -65,20 +72,24 @@ pub(super) const TABLES: &[SystemTable] = &[
 /// Also what SHOW SCHEMAS gives.
 pub(super) const SHOWN: SystemTable = SystemTable::view(
     "svv_all_schemas",
-    "database_name name, schema_name name, schema_owner int4, schema_type name, schema_acl text = NULL,
+    "database_name name, schema_name name, schema_owner int4, schema_type name, schema_acl text,
     source_database name, schema_option text",
     listed,
 );
 
 pub(super) const SHOWN_DATABASES: SystemTable = SystemTable::view(
     "databases",
-    "database_name name, database_owner int4, database_type name = local, database_acl text = NULL,
+    "database_name name, database_owner int4, database_type name = local, database_acl text,
     parameters text = NULL, database_isolation_level name = Serializable",
-    |_| vec![row![DATABASE, ADMIN_ID]],
+    |overview| vec![row![DATABASE, ADMIN_ID, joined(&acl(overview, &overview.database))]],
 );
 
-fn database(_: &Overview) -> Vec<Row> {
-    vec![row![oids::DATABASE, DATABASE, ADMIN_ID]]
+fn database(overview: &Overview) -> Vec<Row> {
+    vec![row![oids::DATABASE, DATABASE, ADMIN_ID, array(&acl(overview, &overview.database))]]
+}
+
+fn acl(overview: &Overview, title: &Title) -> Vec<String> {
+    items(overview, title, &Scope::Itself)
 }
 
 fn listed(overview: &Overview) -> Vec<Row> {
@@ -90,6 +101,7 @@ fn listed(overview: &Overview) -> Vec<Row> {
             &it.name,
             it.owner,
             kind,
+            joined(&acl(overview, &it.title)),
             external.map(|it| &it.database),
             external.map(super::external::options)
         ]

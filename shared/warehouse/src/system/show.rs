@@ -22,6 +22,7 @@ pub(crate) async fn show(context: &mut Context<'_>, statement: &ShowCatalog) -> 
             (&relations::SHOWN, in_schema(schema), "table_name", "table_name")
         }
         Listed::Columns(name) => {
+            crate::access::require_usage(context.transaction, &context.who, name.schema.as_deref()).await?;
             let schema = match names::relation(&mut unrecorded, &context.session.schemas(), name).await? {
                 Found::Stored(object) => in_schema(object.schema()),
                 Found::System(table) => in_schema(table.schema),
@@ -37,12 +38,15 @@ pub(crate) async fn show(context: &mut Context<'_>, statement: &ShowCatalog) -> 
     let like =
         statement.like.as_ref().map_or(String::new(), |pattern| format!("AND {named_by} LIKE {}", quote_text(pattern)));
     let limit = statement.limit.map_or(String::new(), |rows| format!("LIMIT {rows}"));
-    let Statement::Query(query) =
-        mayfly_dialect::parse(&format!("SELECT * FROM shown WHERE {filter} {like} ORDER BY {order} {limit}"))?
-    else {
+    query(context, table, &format!("SELECT * FROM shown WHERE {filter} {like} ORDER BY {order} {limit}")).await
+}
+
+/// Answers with a query of `table`, which it names `shown`.
+pub(crate) async fn query(context: &mut Context<'_>, table: &'static SystemTable, sql: &str) -> Result<Action> {
+    let Statement::Query(query) = mayfly_dialect::parse(sql)? else {
         return Err(Error::internal("SHOW is not a query"));
     };
-    let rows = Source::new(context.transaction, context.session, &context.warehouse.backends).relation(table)?;
+    let rows = Source::new(context.warehouse, context.transaction, context.session, &context.who).relation(table)?;
     context.transaction.keep_snapshot();
     let mut relations = Relations::new();
     relations.insert(TableName::bare("shown".into()), Named::Table(rows));

@@ -10,28 +10,28 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use mayfly_catalog::{Result, Transaction};
+use mayfly_catalog::{Principal, Result, Transaction};
 use mayfly_dialect::{IntoDataFusion, Relation, table_schema};
-use mayfly_sources::Access;
 use tokio::sync::OnceCell;
 
 use super::SystemTable;
 use super::details::Detail;
 use super::overview::Overview;
-use crate::{Backends, Session};
+use crate::{Session, Warehouse};
 
 pub(crate) struct Source {
     /// A copy, whose reads are never checked.
     pub(super) transaction: Transaction,
     pub(super) session: Session,
-    backends: Arc<Backends>,
+    warehouse: Warehouse,
+    who: Arc<Principal>,
     overview: OnceCell<Overview>,
 }
 
 impl Source {
-    pub fn new(transaction: &Transaction, session: &Session, backends: &Arc<Backends>) -> Arc<Self> {
-        let (transaction, session, backends) = (transaction.clone(), session.clone(), backends.clone());
-        Arc::new(Self { transaction, session, backends, overview: OnceCell::new() })
+    pub fn new(warehouse: &Warehouse, transaction: &Transaction, session: &Session, who: &Arc<Principal>) -> Arc<Self> {
+        let (warehouse, transaction, session) = (warehouse.clone(), transaction.clone(), session.clone());
+        Arc::new(Self { transaction, session, warehouse, who: who.clone(), overview: OnceCell::new() })
     }
 
     pub fn relation(self: &Arc<Self>, table: &'static SystemTable) -> Result<Relation> {
@@ -43,10 +43,11 @@ impl Source {
     }
 
     pub(super) async fn overview(&self, detail: Option<Detail>) -> Result<&Overview> {
-        let load = || Overview::load(&self.transaction, &self.session, self.backends.visits());
+        let load =
+            || Overview::load(&self.transaction, &self.session, self.who.clone(), self.warehouse.backends.visits());
         let overview = self.overview.get_or_try_init(load).await?;
         if let Some(detail) = detail {
-            overview.load_detail(detail, &self.transaction).await?;
+            overview.load_detail(detail, &self.warehouse, &self.transaction).await?;
         }
         Ok(overview)
     }
@@ -72,7 +73,7 @@ impl TableProvider for Provider {
 
     async fn scan(
         &self,
-        session: &dyn datafusion::catalog::Session,
+        _: &dyn datafusion::catalog::Session,
         projection: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
@@ -80,9 +81,6 @@ impl TableProvider for Provider {
         let read = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let is_read = |name: &&str| read.iter().any(|at| self.schema.field(*at).name() == name);
         let detail = self.table.detail.filter(|(_, columns)| columns.is_empty() || columns.iter().any(is_read));
-        if let (Some((Detail::Partitions, _)), Some(access)) = (detail, session.config().get_extension::<Access>()) {
-            self.source.overview(None).await.df()?.load_partitions(&self.source.transaction, &access).await.df()?;
-        }
         let make = || async { self.table.batch(self.source.overview(detail.map(|(detail, _)| detail)).await?) };
         let rows = self.rows[usize::from(detail.is_some())].get_or_try_init(make).await.df()?;
         // Only these columns travel with a plan that is sent to workers.

@@ -13,22 +13,22 @@ pub(super) const TABLES: &[SystemTable] = &[
         "pg_user",
         "usename name, usesysid int4, usecreatedb bool, usesuper bool, usecatupd bool = f, passwd text = ********,
         valuntil timestamptz, useconfig text[]",
-        |overview| each(overview, |user| row![user.valid_until, settings(user)]),
+        |overview| each(overview, |user| row![user.valid_until, settings(overview, user)]),
     ),
     SystemTable::view(
         "pg_user_info",
         "usename name, usesysid int4, usecreatedb bool, usesuper bool, usecatupd bool = f, passwd text = ********,
         valuntil timestamptz, useconfig text[], useconnlimit name",
-        |overview| each(overview, |user| row![user.valid_until, settings(user), connections(user)]),
+        |overview| each(overview, |user| row![user.valid_until, settings(overview, user), connections(user)]),
     ),
     SystemTable::view(
         "pg_roles",
         "rolname name, oid oid, rolcreatedb bool, rolsuper bool, rolinherit bool = t, rolcreaterole bool,
-        rolcanlogin bool, rolreplication bool = f, rolbypassrls bool = f, rolconnlimit int8, rolpassword text = ********,
+        rolcanlogin bool = t, rolreplication bool = f, rolbypassrls bool = f, rolconnlimit int8, rolpassword text = ********,
         rolvaliduntil timestamptz, rolconfig text[]",
         |overview| {
             let limit = |user: &User| user.connection_limit.map_or("-1".into(), |limit| limit.to_string());
-            each(overview, |user| row![user.superuser, user.superuser, limit(user), user.valid_until, settings(user)])
+            each(overview, |user| row![user.superuser, limit(user), user.valid_until, settings(overview, user)])
         },
     ),
     SystemTable::view(
@@ -84,7 +84,8 @@ fn connections(user: &User) -> String {
     user.connection_limit.map_or("UNLIMITED".into(), |limit| limit.to_string())
 }
 
-fn settings(user: &User) -> Option<String> {
-    (!user.settings.is_empty())
+/// A variable may hold what is not for others.
+fn settings(overview: &Overview, user: &User) -> Option<String> {
+    (!user.settings.is_empty() && (overview.who.is_superuser() || overview.who.id() == user.id))
         .then(|| array_text(user.settings.iter().map(|(name, value)| Some(format!("{name}={value}")))))
 }

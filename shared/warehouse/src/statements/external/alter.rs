@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use mayfly_catalog::{
-    Column, Error, ExternalTable, Object, Partition, PartitionValues, Result, Shape, SqlState, SqlType,
+    Column, Error, ExternalTable, Object, Partition, PartitionValues, Privilege, Result, Shape, SqlState, SqlType,
 };
 use mayfly_dialect::{Alteration, Change, ColumnChange, ExternalChange, PartitionSpec};
 use mayfly_sources::external::{Finder, partition_value, settle_location};
@@ -25,7 +25,8 @@ pub(crate) async fn alter(
     old: &Arc<ExternalTable>,
     alteration: &Alteration,
 ) -> Result<bool> {
-    let (mut table, access) = (ExternalTable::clone(old), context.warehouse.access());
+    let (mut table, access) =
+        (ExternalTable::clone(old), context.access(&old.schema.authority, Privilege::Copy).await?);
     match alteration {
         Alteration::Rename(_) => return Ok(false),
         Alteration::RenameColumn { to, .. } => return check_name(to).map(|()| false),
@@ -110,7 +111,7 @@ async fn add_partitions(
     partitions: &[(PartitionSpec, Option<String>)],
     if_not_exists: bool,
 ) -> Result<()> {
-    let access = context.warehouse.access();
+    let access = context.access(&table.schema.authority, Privilege::Copy).await?;
     for (spec, location) in partitions {
         let values = values_of(table, spec)?;
         match context.transaction.partition(table.id, &values).await? {
@@ -148,7 +149,8 @@ async fn edit_partitions(
         let known = context.transaction.partition(table.id, &values).await?;
         if known.is_none() && found.is_none() {
             let finder = Finder::new(table.clone(), context.transaction.partitions(table.id).await?)?;
-            found = Some(finder.partitions(&context.warehouse.access()).await?.into_keys().collect());
+            let access = context.access(&table.schema.authority, Privilege::Copy).await?;
+            found = Some(finder.partitions(&access).await?.into_keys().collect());
         }
         let is_found = || found.as_ref().is_some_and(|found| found.contains(&values));
         if known.as_ref().map_or_else(is_found, |known| !known.is_dropped) {

@@ -7,13 +7,17 @@ pub(super) mod write;
 use std::sync::Arc;
 
 use mayfly_catalog::{
-    Column, Error, ExternalSchema, ExternalTable, Object, Result, Shape, SqlState, SqlType, Transaction,
+    Column, Error, ExternalSchema, ExternalTable, Object, Principal, Privilege, Result, Shape, SqlState, SqlType,
+    Transaction,
 };
 use mayfly_dialect::{CreateExternalSchema, CreateExternalTable, External, Owner};
 use mayfly_sources::external::{self, Reading};
 
+use uuid::Uuid;
+
 use super::schema::check_free;
 use super::{Action, Context};
+use crate::access::denied;
 use crate::dependents::{allow, drop_all};
 use crate::names::{already_exists, no_schema};
 
@@ -31,6 +35,7 @@ pub(super) async fn prepare(context: &mut Context<'_>, statement: &External) -> 
 /// Makes way for dropping the schema. Its tables stay in their database, unless that goes too.
 pub(super) async fn release_schema(
     transaction: &mut Transaction,
+    who: &Principal,
     schema: &ExternalSchema,
     with_database: bool,
     cascade: bool,
@@ -41,6 +46,7 @@ pub(super) async fn release_schema(
     }
     let database = if with_database { transaction.external_database(&schema.database).await? } else { None };
     let Some(database) = database else { return drop_all(transaction, doomed, cascade).await };
+    require_database(transaction, who, database, &schema.database).await?;
     let tables = transaction.members(database).await?;
     if let Some(table) = tables.first() {
         let action = format!("drop the external database \"{}\"", schema.database);
@@ -48,8 +54,15 @@ pub(super) async fn release_schema(
     }
     doomed.extend(tables);
     drop_all(transaction, doomed, cascade).await?;
-    transaction.drop_external_database(&schema.database, database);
-    Ok(())
+    transaction.drop_external_database(&schema.database, database).await
+}
+
+/// Whoever has a schema on a database can read, change and drop all its tables.
+async fn require_database(transaction: &Transaction, who: &Principal, id: Uuid, name: &str) -> Result<()> {
+    if who.is_superuser() || transaction.present().owner(id).await? == who.id() {
+        return Ok(());
+    }
+    Err(denied(who, format!("external database \"{name}\""), "to own it"))
 }
 
 async fn create_schema(context: &mut Context<'_>, statement: &CreateExternalSchema) -> Result<Action> {
@@ -60,10 +73,14 @@ async fn create_schema(context: &mut Context<'_>, statement: &CreateExternalSche
         free => free?,
     }
     match context.transaction.external_database(&database).await? {
-        Some(_) => {}
-        None if statement.creates_database => context.transaction.create_external_database(&database),
+        Some(id) => require_database(context.transaction, &context.who, id, &database).await?,
+        None if statement.creates_database => {
+            let id = context.transaction.create_external_database(&database);
+            context.give(id, &Owner::CurrentUser).await?;
+        }
         None => return Err(no_database(&database)),
     }
+    context.access(&authority, Privilege::Copy).await?;
     let id = context.transaction.create_schema(&name);
     context.transaction.put_external_schema(ExternalSchema { id, name, database, authority });
     context.give(id, &Owner::CurrentUser).await.map(|()| done)
@@ -80,7 +97,8 @@ async fn create_table(context: &mut Context<'_>, statement: &CreateExternalTable
     let (id, database) = (context.transaction.new_id(&schema.name), schema.database.clone());
     let mut table =
         ExternalTable { id, database, name, schema, storage: statement.storage.clone(), ..Default::default() };
-    table.storage.location = external::settle_location(&table.storage.location, &context.warehouse.access())?;
+    let access = context.access(&table.schema.authority, Privilege::Copy).await?;
+    table.storage.location = external::settle_location(&table.storage.location, &access)?;
     if let Some(query) = &statement.query {
         return write::create_as(context, table, &statement.partitioned_by, query).await;
     }

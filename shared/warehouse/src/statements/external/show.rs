@@ -35,7 +35,8 @@ pub(crate) async fn show(
     let mut script = lines.into_iter().flatten().join("\n") + ";";
     if with_partitions && !context.is_describing() {
         let finder = Finder::new(table.clone(), context.transaction.partitions(table.id).await?)?;
-        for (values, location) in finder.partitions(&context.warehouse.access()).await? {
+        let access = context.warehouse.access_through(context.transaction, &table.schema).await?;
+        for (values, location) in finder.partitions(&access).await? {
             let location = location.map_or(String::new(), |location| format!(" LOCATION {}", quote_text(&location)));
             script +=
                 &format!("\nALTER TABLE {name} ADD IF NOT EXISTS {}{location};", partition_clause(table, &values));

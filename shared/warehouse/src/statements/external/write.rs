@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use mayfly_catalog::{Error, ExternalTable, Result, Shape, SqlState};
+use mayfly_catalog::{Error, ExternalTable, Privilege, Result, Shape, SqlState};
 use mayfly_dialect::copy::{Encoding, Format};
 use mayfly_dialect::unload::{Existing, Options};
 use mayfly_dialect::{Query, Relations, ResultColumn, TableLayout, plan_insert, plan_query};
@@ -122,6 +122,7 @@ async fn options_for(context: &Context<'_>, table: &ExternalTable) -> Result<Opt
 }
 
 async fn is_manifest(context: &Context<'_>, table: &ExternalTable, location: &str) -> Result<bool> {
-    let listing = Listing::of(&[location.to_owned()], &table.schema.authority, &context.warehouse.access()).await?;
+    let access = context.access(&table.schema.authority, Privilege::Copy).await?;
+    let listing = Listing::of(&[location.to_owned()], &table.schema.authority, &access).await?;
     Ok(listing.files.iter().any(|file| file.size > 0))
 }
