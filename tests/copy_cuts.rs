@@ -20,7 +20,7 @@ async fn plan(file: &Path, options: &str, partitions: usize, local_files: bool) 
     let statement = mayfly_dialect::parse(&format!("copy t from '{}' {options}", file.display()))?;
     let Statement::Copy(copy) = statement else { panic!("not a COPY") };
     let columns = [Column::new(1, "a", SqlType::Varchar(65535)), Column::new(2, "b", SqlType::Varchar(65535))];
-    let access = Access { local_files, warehouse: Store::open("unused-warehouse").await? };
+    let access = Access::unconfined(Store::open("unused-warehouse").await?, local_files);
     let listing = Listing::find(&file.display().to_string(), &copy.authority, &access).await?;
     let on_bad = OnBad::Reject { limit: copy.max_error.unwrap_or(1) };
     Ok(CopyExec::over(listing, Target { on_bad, ..Target::new(columns.into()) }, copy.options)?
