@@ -61,6 +61,7 @@ impl Machine {
         let pool = Pool::new((memory_bytes / 2) as usize);
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(pool))
+            .with_disk_manager_builder(crate::spills::disk())
             .with_max_spill_merge_fan_in(SPILLS_MERGED_AT_ONCE)
             .build_arc()
             .sql()?;
@@ -178,6 +179,7 @@ fn configure(machine: &Machine, layout: Layout) -> SessionConfig {
     let mut config = SessionConfig::new();
     let options = config.options_mut();
     mayfly_dialect::configure(options);
+    crate::spills::configure(options);
     let (execution, optimizer) = (&mut options.execution, &mut options.optimizer);
     execution.target_partitions = machine.cores;
     // Row counts are exact in all but name, and a small input keeps its order if it is left in one partition.

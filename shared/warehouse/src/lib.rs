@@ -53,6 +53,7 @@ mod savepoint;
 mod session;
 mod settings;
 mod sketches;
+mod spills;
 mod statements;
 mod system;
 mod threads;
