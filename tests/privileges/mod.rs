@@ -1,6 +1,7 @@
 //! Grants, roles and policies, each tried by a user in a session of their own.
 
 mod grants;
+mod kinds;
 mod policies;
 
 use crate::harness::Db;
