@@ -9,6 +9,10 @@ Parameters:
     Description: The warehouse's bucket. If this is empty, the stack makes one and nothing else.
     Type: String
     Default: ""
+  KmsKey:
+    Description: The ARN of the KMS key that encrypts the bucket's new objects. If this is empty, S3 uses its own.
+    Type: String
+    Default: ""
   PackageKey:
     Description: The zipped function binary, in the bucket
     Type: String
@@ -89,6 +93,7 @@ Parameters:
 Conditions:
   IsData: !Equals [!Ref Bucket, ""]
   IsCompute: !Not [!Condition IsData]
+  HasKmsKey: !Not [!Equals [!Ref KmsKey, ""]]
   HasOutsideBuckets: !Not [!Equals [!Ref OutsideBuckets, ""]]
   HasOutsideRoles: !Not [!Equals [!Ref OutsideRoles, ""]]
   HasTimer: !Equals [!Ref Timer, "on"]
@@ -105,7 +110,11 @@ Resources:
     Properties:
       BucketEncryption:
         ServerSideEncryptionConfiguration:
-          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+          - !If
+            - HasKmsKey
+            # With a bucket key S3 does not ask KMS at every request.
+            - {BucketKeyEnabled: true, ServerSideEncryptionByDefault: {SSEAlgorithm: aws:kms, KMSMasterKeyID: !Ref KmsKey}}
+            - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
       OwnershipControls:
         Rules:
           - ObjectOwnership: BucketOwnerEnforced
@@ -187,6 +196,10 @@ Resources:
                   - arn:*:s3:::${Buckets},arn:*:s3:::${Objects}/*
                   - Buckets: !Join [",arn:*:s3:::", !Split [",", !Ref OutsideBuckets]]
                     Objects: !Join ["/*,arn:*:s3:::", !Split [",", !Ref OutsideBuckets]]
+            - !Ref AWS::NoValue
+          - !If
+            - HasKmsKey
+            - {Effect: Allow, Action: [kms:Decrypt, kms:GenerateDataKey], Resource: !Ref KmsKey}
             - !Ref AWS::NoValue
           - !If
             - HasOutsideRoles

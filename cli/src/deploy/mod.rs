@@ -21,6 +21,7 @@ const QUERY_DEFINITION: &str = include_str!("../../../statemachines/query.asl.js
 const MAINTAIN_DEFINITION: &str = include_str!("../../../statemachines/maintain.asl.json");
 const LOAD_DEFINITION: &str = include_str!("../../../statemachines/load.asl.json");
 const DATA_SUFFIX: &str = "-data";
+const KMS_KEY: &str = "KmsKey";
 const TOKEN_HASH: &str = "TokenHash";
 
 /// An option that is not given keeps the value that it has in the stack.
@@ -58,6 +59,9 @@ pub struct DeployArgs {
     /// The timer that starts pipelines, sends their events and sweeps load jobs, once a minute [at first: on]
     #[arg(long, value_parser = ["on", "off"])]
     timer: Option<String>,
+    /// Your KMS key, to encrypt what is written to the bucket from now on. It cannot be changed later
+    #[arg(long, value_name = "ARN", value_parser = key_arn)]
+    kms_key: Option<String>,
     /// Make a new admin token; the old one stops working
     #[arg(long)]
     rotate_token: bool,
@@ -86,8 +90,14 @@ pub async fn deploy(args: DeployArgs) -> Result<()> {
             (kept.get("Bucket").cloned().unwrap_or_default(), kept.clone())
         }
         _ => {
-            // It is given no parameters, so it shows the template's defaults.
-            let data = data.apply(Parameters::new()).await?;
+            let old = data.describe().await?.and_then(|mut stack| stack.parameters.remove(KMS_KEY));
+            let old = old.filter(|key| !key.is_empty());
+            if let Some((old, _)) = old.as_ref().zip(args.kms_key.as_ref()).filter(|(old, new)| old != new) {
+                return Err(invalid(format!("the bucket's objects need the key {old}; rotate that in KMS instead")));
+            }
+            // It is given no other parameters, so it shows the template's defaults.
+            let key = old.or(args.kms_key.clone()).map(|key| (KMS_KEY.to_owned(), Some(key)));
+            let data = data.apply(Parameters::from_iter(key)).await?;
             (data.output("Bucket")?.to_owned(), data.parameters)
         }
     };
@@ -165,6 +175,7 @@ impl DeployArgs {
             ("OutsideBuckets", self.buckets.as_ref().map(|names| named(names).join(","))),
             ("OutsideRoles", self.roles.as_ref().map(|arns| named(arns).join(","))),
             ("WatchedBuckets", self.watch.as_ref().map(|names| named(names).join(","))),
+            (KMS_KEY, self.kms_key.clone()),
             ("Timer", self.timer.clone()),
             ("MemoryMb", number(self.memory_mb)),
             ("HandoverMs", number(self.handover_ms)),
@@ -239,6 +250,11 @@ fn watched_bucket(name: &str) -> Result<String, &'static str> {
 }
 
 /// It goes into a policy too.
+fn key_arn(arn: &str) -> Result<String, &'static str> {
+    let is_key = arn.starts_with("arn:") && arn.contains(":kms:") && arn.contains(":key/") && !arn.contains(['*', '?']);
+    is_key.then(|| arn.to_owned()).ok_or("give a KMS key's whole ARN, and not an alias")
+}
+
 fn role_arn(arn: &str) -> Result<String, &'static str> {
     let arn = arn.trim();
     let is_plain = arn.chars().all(|c| c.is_ascii_alphanumeric() || ":/+=.@_-".contains(c));

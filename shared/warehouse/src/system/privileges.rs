@@ -6,6 +6,7 @@ use mayfly_dialect::{DATABASE, array_text};
 use uuid::Uuid;
 
 use super::overview::{Overview, Relation};
+use super::relations::named;
 use super::table::{Row, SystemTable};
 
 macro_rules! with_identity {
@@ -70,6 +71,27 @@ pub(super) const TABLES: &[SystemTable] = &[
                 Some([what, row![grantee.id(), class, name, *with_option]].concat())
             };
             [rows(overview, "DATABASE", row), rows(overview, "SCHEMA", row)].concat()
+        },
+    ),
+    SystemTable::standard(
+        "table_privileges",
+        "grantor name, grantee name, table_catalog name, table_schema name, table_name name, privilege_type name,
+        is_grantable name, with_hierarchy name = NO",
+        |overview| {
+            use Privilege::*;
+            let mut rows = Vec::new();
+            for it in overview.relations.iter().filter(|it| it.object.is_some()) {
+                let kept = [Select, Insert, Update, Delete, References].into_iter().filter(|own| !it.title.acl.withheld.contains(own));
+                let own = kept.map(|own| Grant { with_option: true, ..Grant::new(Scope::Itself, Grantee::User(it.owner), own) });
+                for grant in own.chain(it.title.acl.grants.iter().cloned()) {
+                    if grant.scope == Scope::Itself && is_shown(overview, &it.title, &grant) {
+                        let grantee = if grant.grantee == Grantee::Public { "PUBLIC".into() } else { overview.identity(grant.grantee).0 };
+                        let what = row![grant.privilege.to_string(), if grant.with_option { "YES" } else { "NO" }];
+                        rows.push([row![overview.user_name(grant.grantor.unwrap_or(it.owner)), grantee], named(it, what)].concat());
+                    }
+                }
+            }
+            rows
         },
     ),
     SystemTable::table(

@@ -104,17 +104,6 @@ pub(super) const TABLES: &[SystemTable] = &[
             rows.collect()
         },
     ),
-    SystemTable::standard(
-        "table_privileges",
-        "grantor name, grantee name, table_catalog name, table_schema name, table_name name, privilege_type name,
-        is_grantable name = YES, with_hierarchy name = NO",
-        |overview| {
-            let pairs = overview.relations.iter().filter(|it| it.object.is_some());
-            let pairs = pairs.cartesian_product(["SELECT", "INSERT", "UPDATE", "DELETE", "REFERENCES"]);
-            let owner = |it: &Relation| overview.user_name(it.owner);
-            pairs.map(|(it, privilege)| [row![owner(it), owner(it)], named(it, row![privilege])].concat()).collect()
-        },
-    ),
     SystemTable::view(
         "svv_tables",
         "table_catalog name, table_schema name, table_name name, table_type name, remarks text",
