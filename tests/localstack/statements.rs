@@ -81,16 +81,22 @@ async fn a_statements_error_fails_the_execution_and_is_not_retried() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_worker_killed_in_mid_task_is_retried_and_the_rows_are_the_same() {
     let emulator = Emulator::take().await;
-    let (table, seen) = (new_table(&emulator).await, emulator.worker_processes().len());
-    let answer = emulator.client.post(&format!("set fanout to 2; {}", slow_count(&table, 6))).await;
-    let worker = emulator.next_worker(seen).await;
-    tokio::time::sleep(Duration::from_millis(200)).await;
-    emulator.kill(&worker);
+    let table = new_table(&emulator).await;
+    // A quick machine may end the task before the signal comes, so the signal comes sooner each time.
+    for wait in [200, 50, 0, 0, 0] {
+        let seen = emulator.worker_processes().len();
+        let answer = emulator.client.post(&format!("set fanout to 2; {}", slow_count(&table, 6))).await;
+        let worker = emulator.next_worker(seen).await;
+        tokio::time::sleep(Duration::from_millis(wait)).await;
+        emulator.kill(&worker);
 
-    let results = emulator.client.follow(answer).await;
-    assert_eq!(*results.rows(), json!([[12u64.pow(6).to_string()]]), "{}", results.answer);
-    let execution = emulator.ended("mayfly", results.answer["id"].as_str().unwrap()).await;
-    assert_eq!(execution.count("TaskFailed"), 1);
+        let results = emulator.client.follow(answer).await;
+        assert_eq!(*results.rows(), json!([[12u64.pow(6).to_string()]]), "{}", results.answer);
+        if emulator.ended("mayfly", results.answer["id"].as_str().unwrap()).await.count("TaskFailed") == 1 {
+            return;
+        }
+    }
+    panic!("no task was under way when its worker was killed");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -102,7 +102,7 @@ impl Queue {
     pub fn new(cores: usize, is_on_bucket: bool, pool: Arc<dyn MemoryPool>, pool_bytes: u64) -> Self {
         let places = LEAST_PLACES + cores / 4;
         // On a bucket a large statement waits for much of its time, and a small one for nearly all.
-        let (places, full_at) = if is_on_bucket { (3 * places, usize::MAX) } else { (places, cores + 1) };
+        let (places, full_at) = if is_on_bucket { (2 * (places + 1), usize::MAX) } else { (places, cores + 1) };
         let (seats, moved) = (BTreeMap::new(), Instant::now());
         let room = Mutex::new(Room { seats, entries: 0, departures: 0, places, most_places: places, full_at, moved });
         Self { small: Lane::default(), large: Lane::default(), room, pool, pool_bytes }

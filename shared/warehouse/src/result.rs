@@ -3,11 +3,9 @@
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StringViewBuilder};
-use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, RecordBatch, StringViewArray};
 use async_trait::async_trait;
-use mayfly_catalog::{Error, Result, SqlType};
+use mayfly_catalog::{Result, SqlType};
 use mayfly_dialect::{IntoSql, ResultColumn, Style};
 use serde::{Deserialize, Serialize};
 
@@ -90,31 +88,8 @@ impl Rows {
 
     /// Column by column, each cell as Postgres prints it with the session's settings.
     pub fn printed(&self) -> Result<Vec<StringViewArray>> {
-        let print = |(array, ResultColumn { sql_type, .. }): (&ArrayRef, &ResultColumn)| {
-            if *array.data_type() != mayfly_dialect::arrow_type(*sql_type) {
-                return Err(Error::internal(format!("a column of type {sql_type} holds {}", array.data_type())));
-            }
-            let blanks = match sql_type {
-                SqlType::Varchar(_) | SqlType::SmallInt | SqlType::Integer | SqlType::BigInt => {
-                    return Ok(cast(array, &DataType::Utf8View).sql()?.as_string_view().clone());
-                }
-                SqlType::Char(length) => " ".repeat(*length as usize),
-                _ => String::new(),
-            };
-            let (mut cells, mut cell) = (StringViewBuilder::with_capacity(array.len()), String::new());
-            for row in 0..array.len() {
-                if array.is_null(row) {
-                    cells.append_null();
-                    continue;
-                }
-                cell.clear();
-                self.style.write_cell(array, *sql_type, row, &mut cell);
-                cell.push_str(blanks.get(cell.len()..).unwrap_or_default());
-                cells.append_value(&cell);
-            }
-            Ok(cells.finish())
-        };
-        self.arrays().iter().zip(self.columns.iter()).map(print).collect()
+        let columns = self.arrays().iter().zip(self.columns.iter());
+        columns.map(|(array, column)| self.style.print_column(array, column.sql_type)).collect()
     }
 
     /// The same, row by row.

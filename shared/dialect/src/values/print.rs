@@ -2,7 +2,8 @@
 
 use std::fmt::{Display, LowerExp, Write};
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StringViewBuilder};
+use arrow::compute::cast;
 use arrow::datatypes::*;
 use chrono::Datelike;
 use mayfly_catalog::{Error, PgType, Result, SqlType};
@@ -12,28 +13,38 @@ use super::interval;
 use super::number::POWERS;
 use super::style::{Format, Order, Style};
 use super::zone::offset_text;
-use crate::arrow_type;
+use crate::{IntoSql, arrow_type};
 
 /// The cells of a column in the plain style, from which they read back the same.
 pub fn to_text(array: &ArrayRef, sql_type: SqlType) -> Result<Vec<Option<String>>> {
-    Style::PLAIN.to_text(array, sql_type)
+    Ok(Style::PLAIN.print_column(array, sql_type)?.iter().map(|cell| cell.map(str::to_owned)).collect())
 }
 
 impl Style {
     /// The cells of a result column. CHAR is padded to its length.
-    pub fn to_text(&self, array: &ArrayRef, sql_type: SqlType) -> Result<Vec<Option<String>>> {
+    pub fn print_column(&self, array: &ArrayRef, sql_type: SqlType) -> Result<StringViewArray> {
         if *array.data_type() != arrow_type(sql_type) {
             return Err(Error::internal(format!("a column of type {sql_type} holds {}", array.data_type())));
         }
-        let cell = |row| {
-            let mut text = String::new();
-            self.write_cell(array, sql_type, row, &mut text);
-            if let SqlType::Char(length) = sql_type {
-                text.extend(std::iter::repeat_n(' ', (length as usize).saturating_sub(text.len())));
+        let blanks = match sql_type {
+            SqlType::Varchar(_) | SqlType::SmallInt | SqlType::Integer | SqlType::BigInt => {
+                return Ok(cast(array, &DataType::Utf8View).sql()?.as_string_view().clone());
             }
-            text
+            SqlType::Char(length) => " ".repeat(length as usize),
+            _ => String::new(),
         };
-        Ok((0..array.len()).map(|row| array.is_valid(row).then(|| cell(row))).collect())
+        let (mut cells, mut cell) = (StringViewBuilder::with_capacity(array.len()), String::new());
+        for row in 0..array.len() {
+            if array.is_null(row) {
+                cells.append_null();
+                continue;
+            }
+            cell.clear();
+            self.write_cell(array, sql_type, row, &mut cell);
+            cell.push_str(blanks.get(cell.len()..).unwrap_or_default());
+            cells.append_value(&cell);
+        }
+        Ok(cells.finish())
     }
 
     /// Appends one cell that is not NULL, with no padding.

@@ -133,8 +133,10 @@ impl PageWriter {
 #[async_trait]
 impl RowSink for PageWriter {
     async fn rows(&mut self, rows: Rows) -> Result<()> {
-        for row in rows.text()? {
-            self.add(&serde_json::to_string(&row).map_err(Error::internal)?).await?;
+        let mut lines = Vec::with_capacity(rows.len());
+        rows.for_each(|cells| serde_json::to_string(cells).map(|line| lines.push(line)).map_err(Error::internal))?;
+        for line in lines {
+            self.add(&line).await?;
         }
         Ok(())
     }
