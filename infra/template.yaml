@@ -218,11 +218,13 @@ Resources:
             Action: s3:PutObject
             Resource:
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/cache/*
+              - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/control/workgroups/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/head
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/history/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/iceberg/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/log/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/meta/*
+              - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/share/*
           # For the files that an UNLOAD replaces.
           - !If
             - HasOutsideBuckets
@@ -527,11 +529,14 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/cache/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/data/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/history/days/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/history/journal/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/history/loads/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/iceberg/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/log/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/meta/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/sequences/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/share/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/temp/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/work/*
 
@@ -805,6 +810,13 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement: [{Effect: Allow, Action: states:StartExecution, Resource: !Ref QueryStateMachine}]
+        - PolicyName: count-sign-ins
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/control/logins/*
 
   ApiFunction:
     Type: AWS::Lambda::Function

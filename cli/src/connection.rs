@@ -1,6 +1,7 @@
 //! One session, and the running of one statement in it.
 
 use std::path::Path;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use mayfly_catalog::{Progress, Result};
@@ -11,6 +12,9 @@ use crate::interrupt;
 use crate::output::{self, Spool, Stop, Style};
 use crate::progress_bar::ProgressBar;
 use crate::remote::Remote;
+
+/// A script of small statements must not write its history after each.
+const JOURNAL_AGE: Duration = Duration::from_secs(10);
 
 #[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Connection {
@@ -76,7 +80,9 @@ impl Connection {
             });
         }
         let closed = match &mut self {
-            Self::Embedded { warehouse, session } => warehouse.close(session).await,
+            Self::Embedded { warehouse, session } => {
+                tokio::join!(warehouse.close(session), warehouse.flush_journal(Duration::ZERO)).0
+            }
             Self::Stack(remote) => remote.close().await,
         };
         if let Err(error) = closed {
@@ -92,7 +98,9 @@ impl Connection {
         let _bar = ProgressBar::start(&progress);
         match self {
             Self::Embedded { warehouse, session } => {
-                interrupt::cancelable(warehouse.execute(session, sql, spool, &progress), &progress).await
+                let outcome = interrupt::cancelable(warehouse.execute(session, sql, spool, &progress), &progress).await;
+                warehouse.flush_journal(JOURNAL_AGE).await;
+                outcome
             }
             Self::Stack(remote) => remote.execute(sql, spool).await,
         }

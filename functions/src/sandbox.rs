@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use lambda_runtime::{Context, Error};
 use mayfly_warehouse::bill::{Function, Prices};
 use mayfly_warehouse::execution::{Executor, Invocation, Settings};
+use mayfly_warehouse::journal::Entry;
 use mayfly_warehouse::{Options, Warehouse};
 
 /// Work stops this long before Lambda would end it, so that what happened can be recorded.
@@ -30,6 +31,7 @@ impl Sandbox {
             local_files: false,
             auto_fanout: true,
             prices: Prices::from_env()?,
+            on_entry: Some(log),
             ..Options::default()
         };
         let warehouse = Warehouse::unchecked(&setting::<String>("MAYFLY_WAREHOUSE")?, options).await?;
@@ -47,6 +49,12 @@ impl Sandbox {
     pub fn executor(&self, context: &Context) -> Executor {
         Executor::new(&self.warehouse, &self.settings, self.invocation(context))
     }
+}
+
+/// Functions are named `STACK-HANDLER`.
+fn log(entry: &Entry) {
+    let function = std::env::var("AWS_LAMBDA_FUNCTION_NAME").unwrap_or_default();
+    println!("{}", entry.log_line(function.rsplit_once('-').unwrap_or_default().0));
 }
 
 /// An environment variable that Lambda or the template sets.

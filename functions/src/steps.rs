@@ -1,9 +1,9 @@
 //! The handlers that the state machines call.
 
 use chrono::{DateTime, Utc};
-use lambda_runtime::{Diagnostic, Error, LambdaEvent, run, service_fn};
+use lambda_runtime::{Context, Diagnostic, Error, LambdaEvent, run, service_fn};
 use mayfly_api::StateMachine;
-use mayfly_warehouse::execution::{Input, Mission, RunId, Task};
+use mayfly_warehouse::execution::{Executor, Input, Mission, RunId, Task};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ const THROWN_BYTES: usize = 1 << 10;
 
 pub async fn plan(sandbox: &Sandbox) -> Result<(), Error> {
     run(service_fn(|LambdaEvent::<Event> { payload, context }| async move {
-        sandbox.executor(&context).plan(payload.into()).await.map_err(thrown)
+        payload.executor(sandbox, &context).plan(payload.into()).await.map_err(thrown)
     }))
     .await
 }
@@ -24,7 +24,8 @@ pub async fn work(sandbox: &Sandbox) -> Result<(), Error> {
     run(service_fn(|LambdaEvent::<Errand> { payload, context }| async move {
         let executor = sandbox.executor(&context);
         match payload {
-            Errand::Lead { mission, functions } => {
+            Errand::Lead { mission, functions, entered } => {
+                let executor = executor.after_tries(mission.retries, entered);
                 executor.lead(mission, &functions).await.map(|report| json!(report)).map_err(thrown)
             }
             Errand::Work(task) => Ok(json!(executor.work(task).await)),
@@ -35,7 +36,7 @@ pub async fn work(sandbox: &Sandbox) -> Result<(), Error> {
 
 pub async fn merge(sandbox: &Sandbox) -> Result<(), Error> {
     run(service_fn(|LambdaEvent::<Event> { payload, context }| async move {
-        sandbox.executor(&context).merge(payload.into()).await.map_err(thrown)
+        payload.executor(sandbox, &context).merge(payload.into()).await.map_err(thrown)
     }))
     .await
 }
@@ -64,7 +65,7 @@ pub async fn load(sandbox: &Sandbox) -> Result<(), Error> {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Errand {
-    Lead { mission: Mission, functions: Versions },
+    Lead { mission: Mission, functions: Versions, entered: DateTime<Utc> },
     Work(Task),
 }
 
@@ -74,6 +75,14 @@ struct Event {
     execution: String,
     started: DateTime<Utc>,
     retries: u64,
+    /// When the state's first try began.
+    entered: DateTime<Utc>,
+}
+
+impl Event {
+    fn executor(&self, sandbox: &Sandbox, context: &Context) -> Executor {
+        sandbox.executor(context).after_tries(self.retries, self.entered)
+    }
 }
 
 impl From<Event> for Input {

@@ -29,9 +29,15 @@ const SAMPLES: &[(&str, &str)] = samples![
 pub async fn run(embedded: Embedded) -> Result<(), Stop> {
     let location = embedded.location.clone();
     let mut connection = Connection::open(Destination::Embedded(embedded)).await?;
+    let outcome = show(&mut connection, &location).await;
+    connection.close().await;
+    outcome
+}
+
+async fn show(connection: &mut Connection, location: &str) -> Result<(), Stop> {
     print_line(&format!("Sample data (TPC-H) goes in the schema {SCHEMA} of the warehouse {location}\n"))?;
     let started = Instant::now();
-    let cost_usd = load(&mut connection).await?;
+    let cost_usd = load(connection).await?;
     print_line(&format!("\nReady ({})\n", time_and_cost(started.elapsed().as_secs_f64() * 1000.0, cost_usd)))?;
 
     let (mut elapsed_ms, mut cost_usd) = (0.0, 0.0);

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::serve::ListenerExt;
 use mayfly_api::{Access, Api};
 use mayfly_catalog::{Error, Progress, Result};
 use mayfly_dialect::DATABASE;
@@ -40,7 +41,7 @@ pub struct ServeArgs {
     /// The port for psql, drivers and BI tools; 0 picks a free one
     #[arg(long, default_value_t = 5439, value_name = "PORT")]
     pg_port: u16,
-    /// The port of the HTTP API; 0 picks a free one
+    /// The port of the console and the HTTP API; 0 picks a free one
     #[arg(long, default_value_t = 8080, value_name = "PORT")]
     http_port: u16,
     /// The certificate and its chain, in PEM [default: a self-signed one, kept in ~/.mayfly_tls]
@@ -81,15 +82,18 @@ pub async fn run(arguments: ServeArgs, destination: DestinationArgs) -> Result<(
         warehouse: warehouse.clone(),
         access: Access::Keys,
     };
-    let http = axum::serve(HttpListener::new(http_port, tls.http), api.router());
+    // Only a listener that is tapped can tell the router its peers.
+    let http_port = HttpListener::new(http_port, tls.http).tap_io(|_| {});
+    let http = axum::serve(http_port, api.router().into_make_service_with_connect_info::<SocketAddr>());
     let http = http.with_graceful_shutdown(shutdown.clone().cancelled_owned()).into_future();
     let pg = pg::serve(pg_port, tls.postgres, warehouse.clone(), shutdown.clone());
     let period_seconds = arguments.maintain_every.unwrap_or(if arguments.stack.is_some() { 0 } else { UPKEEP_SECONDS });
+    let period = if warehouse.store().is_local() { FOLDER_TICK } else { BUCKET_TICK };
+    tokio::spawn(keep_journal(warehouse.clone(), period));
     if arguments.timer == "on" {
-        let period = if warehouse.store().is_local() { FOLDER_TICK } else { BUCKET_TICK };
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(keep_time(timer, period)));
     }
-    tokio::spawn(shutdown.clone().run_until_cancelled_owned(keep_up(warehouse, period_seconds)));
+    tokio::spawn(shutdown.clone().run_until_cancelled_owned(keep_up(warehouse.clone(), period_seconds)));
     let runs = async {
         shutdown.cancelled().await;
         scheduler.shut_down().await;
@@ -100,6 +104,7 @@ pub async fn run(arguments: ServeArgs, destination: DestinationArgs) -> Result<(
         }
         () = out_of_time(&shutdown) => output::say("WARNING: some connections did not end in time, and were cut"),
     }
+    warehouse.flush_journal(Duration::ZERO).await;
     Ok(())
 }
 
@@ -130,17 +135,22 @@ fn greeting(
         format!("Warehouse:     {}", warehouse.store().location()),
         format!("Postgres port: {pg}"),
         format!("HTTP port:     {scheme}://{http}"),
+        format!("Console:       {scheme}://{}/console", reachable(http)),
     ];
     lines.extend(tls.certificate.iter().map(|path| format!("Certificate:   {}", path.display())));
     if let Some((user, password)) = &login {
         lines.extend([format!("User:          {user}"), format!("Password:      {password}"), String::new()]);
         lines.push("The password is shown only this once. ALTER USER sets another, from `mayfly sql` too.".into());
-        lines.push("For the HTTP port and the Data API, make a key with CREATE ACCESS KEY.".into());
+        lines.push("For the HTTP API and the Data API, make a key with CREATE ACCESS KEY.".into());
     }
     let host = if pg.ip().is_unspecified() { "localhost".into() } else { pg.ip().to_string() };
     let user = login.as_ref().map_or(mayfly_catalog::ADMIN, |(user, _)| user);
     lines.push(format!("Ready. Connect with: psql -h {host} -p {} -U {user} {DATABASE}", pg.port()));
     lines.join("\n")
+}
+
+fn reachable(address: SocketAddr) -> String {
+    if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() }
 }
 
 /// Whether a peer with this address may do without TLS.
@@ -160,6 +170,13 @@ async fn keep_up(warehouse: Warehouse, period_seconds: u32) {
         if let Err(error) = warehouse.maintain(&Progress::default(), tell).await {
             warn(error);
         }
+    }
+}
+
+async fn keep_journal(warehouse: Warehouse, period: Duration) {
+    loop {
+        tokio::time::sleep(period).await;
+        warehouse.flush_journal(Duration::ZERO).await;
     }
 }
 

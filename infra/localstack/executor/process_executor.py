@@ -39,7 +39,7 @@ class ProcessExecutor(RuntimeExecutor):
         self.environment = {name: str(value) for name, value in env_vars.items()}
 
     def invoke(self, payload: dict[str, str]) -> InvocationResult:
-        function = self.function_version
+        function, started = self.function_version, time.monotonic()
         if self.sandbox is None or self.sandbox.process.poll() is not None:
             self.stop()
             self.sandbox = Sandbox(code_of(function).get_unzipped_code_location(), self.environment)
@@ -57,6 +57,7 @@ class ProcessExecutor(RuntimeExecutor):
             reply, timed_out = sandbox.replies.get(timeout=timeout_s), False
         except queue.Empty:
             reply, timed_out = Reply.error("Sandbox.Timedout", f"Task timed out after {timeout_s:.2f} seconds"), True
+        LOG.info("%s took %.1f ms", function.id.function_name, (time.monotonic() - started) * 1000)
         logs = f"START RequestId: {request_id}\n{self.get_logs()}END RequestId: {request_id}\n"
         if timed_out:
             self.stop()

@@ -1,15 +1,27 @@
 //! Who is calling `/v1`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::header;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use mayfly_catalog::{Error, Result, SqlState};
 use mayfly_warehouse::Session;
 
 use crate::{Api, Refusal, TokenHash};
+
+/// Strangers must not make a function write at each request. Its log has every refusal at once.
+pub(crate) const REFUSALS_AGE: Duration = Duration::from_secs(10);
+
+pub(crate) type Peer = ConnectInfo<SocketAddr>;
+
+/// The extension that says where a request comes from.
+pub fn peer(address: SocketAddr) -> Peer {
+    ConnectInfo(address)
+}
 
 /// Users' tokens, and the secrets of their access keys, are taken by both.
 pub enum Access {
@@ -24,14 +36,18 @@ pub(crate) async fn authorize(State(api): State<Arc<Api>>, mut request: Request,
     let credentials =
         request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).unwrap_or_default().1;
+    let peer = request.extensions().get::<Peer>().map(|peer| peer.0);
     match session_of(&api, token.trim()).await {
         Ok(session) => {
             request.extensions_mut().insert(session);
             next.run(request).await
         }
-        Err(Error { state: state @ SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message }) => {
-            let refusal = Refusal::new(StatusCode::UNAUTHORIZED, state, message);
-            ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+        Err(error @ Error { state: SqlState::INVALID_AUTHORIZATION_SPECIFICATION, .. }) => {
+            if !token.is_empty() {
+                api.warehouse.note_refusal("", peer, "token").await;
+                api.flush(REFUSALS_AGE).await;
+            }
+            ([(header::WWW_AUTHENTICATE, "Bearer")], Refusal::from(error)).into_response()
         }
         Err(error) => Refusal::from(error).into_response(),
     }

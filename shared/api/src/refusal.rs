@@ -47,6 +47,8 @@ impl IntoResponse for Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error.state {
+            SqlState::INVALID_AUTHORIZATION_SPECIFICATION | SqlState::INVALID_PASSWORD => StatusCode::UNAUTHORIZED,
+            SqlState::INSUFFICIENT_PRIVILEGE => StatusCode::FORBIDDEN,
             SqlState::UNDEFINED_OBJECT => StatusCode::NOT_FOUND,
             SqlState::OBJECT_IN_USE => StatusCode::CONFLICT,
             SqlState::CONNECTION_DOES_NOT_EXIST

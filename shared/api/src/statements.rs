@@ -75,7 +75,7 @@ async fn executor_of(
     id: RunId,
     caller: &Session,
 ) -> Result<Executor, Refusal> {
-    let executor = executor(api, invocation);
+    let mut executor = executor(api, invocation);
     executor.check_owner(id, caller).await?;
     Ok(executor)
 }

@@ -29,8 +29,19 @@ pub struct Catalog {
 impl Catalog {
     /// Reads nothing yet. If the first use finds no warehouse, `create` makes one with the schema `public`.
     pub fn new(store: Store, create: bool) -> Self {
-        let objects = Cache::with_weighter(1024, CACHE_BYTES, EncodedSize);
+        let objects = Arc::new(Cache::with_weighter(1024, CACHE_BYTES, EncodedSize));
         Self { store, shared: Arc::new(Shared { create, head: Mutex::default(), objects }) }
+    }
+
+    /// Another's catalog, which shares this one's cache.
+    pub(crate) fn beside(&self, store: Store) -> Self {
+        let objects = self.shared.objects.clone();
+        Self { store, shared: Arc::new(Shared { create: false, head: Mutex::default(), objects }) }
+    }
+
+    /// Whether the last head that was read has the reader feature.
+    pub(crate) fn knows_feature(&self, name: &str) -> bool {
+        self.shared.head.lock().as_ref().is_some_and(|(_, head)| head.has_feature(name))
     }
 
     /// The same catalog, with request counters of its own.
@@ -138,7 +149,7 @@ type Decoded = Arc<dyn Any + Send + Sync>;
 struct Shared {
     create: bool,
     head: Mutex<Option<(Version, Arc<Head>)>>,
-    objects: Cache<Link, Decoded, EncodedSize>,
+    objects: Arc<Cache<Link, Decoded, EncodedSize>>,
 }
 
 #[derive(Clone)]

@@ -251,6 +251,8 @@ async fn describe(latest: &Snapshot, key: &EntryKey) -> Result<String> {
         (EntryKey::PipelineName(_) | EntryKey::Pipeline(_) | EntryKey::RunLog(_), _) => "a pipeline".into(),
         (EntryKey::Roster | EntryKey::User(_), _) => "a user, a group or a role".into(),
         (key, _) if key.is_about_privileges() => "a grant or a policy".into(),
+        (key, _) if key.is_about_shares() => "a datashare".into(),
+        (EntryKey::Workgroup(name), _) => format!("the workgroup \"{name}\""),
         (EntryKey::Members(_), _) => "a schema's list of tables".into(),
         (_, None) => "a setting".into(),
         (_, Some(id)) => match latest.get(&EntryKey::Object(id)).await?.map(|entry| entry.value) {

@@ -18,8 +18,8 @@ use crate::reach::Reach;
 use crate::store::STAGED_PREFIX;
 use crate::{Catalog, Changes, Result, Snapshot, Stamp, Transaction, ambient};
 
-const FOLDERS: [&str; 10] =
-    ["cache/", "control/", "data/", "history/", "iceberg/", "log/", "meta/", "sequences/", "temp/", "work/"];
+const FOLDERS: [&str; 11] =
+    ["cache/", "control/", "data/", "history/", "iceberg/", "log/", "meta/", "sequences/", "share/", "temp/", "work/"];
 /// How long a transaction may stay open, unless history is kept for less, and how long results are kept.
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// A session's temporary files are deleted when it has written none for this long.
@@ -41,6 +41,8 @@ impl Catalog {
     /// Deletes what neither the kept history nor a snapshot nor a publication needs, and abandoned work.
     /// If any metadata cannot be read, it deletes nothing.
     pub async fn collect_garbage(&self) -> Result<Collected> {
+        // A share that was left behind must not name what is about to go.
+        self.refresh_shares(None).await?;
         let before = self.snapshot().await?;
         let listed = try_join_all(FOLDERS.map(|folder| self.store().list(folder))).await?.concat();
         let now = ambient::now();
@@ -58,7 +60,7 @@ impl Catalog {
         for object in listed {
             let key = object.location.as_ref();
             let is_garbage = match Kind::of(&object) {
-                _ if live.contains(key) => false,
+                _ if live.contains(key) || original(key).is_some_and(|key| live.contains(&key)) => false,
                 // A retried statement looks for its id in the log, however short the history.
                 Kind::Stamped(_) if key.starts_with("log/") && !is_old(&object, DAY) => false,
                 Kind::Stamped(Stamp(number)) => number < newest.head().horizon.staging,
@@ -136,6 +138,11 @@ async fn mark(newest: &Snapshot) -> Result<(HashSet<String>, HashSet<String>)> {
     Ok((live, reach.names.keys().map(|id| id.simple().to_string()).collect()))
 }
 
+/// The manifest of which a share has this copy.
+fn original(key: &str) -> Option<String> {
+    Some(format!("meta/manifest/{}", key.strip_prefix("share/")?.split_once('/')?.1))
+}
+
 fn table_folder(key: &str) -> Option<String> {
     let (top, rest) = key.split_once('/').filter(|(top, _)| ["data", "iceberg"].contains(top))?;
     Some(format!("{top}/{}", rest.split_once('/')?.0))
@@ -171,8 +178,8 @@ impl Kind {
             }
             ["cache", "small" | "large", name] if name.ends_with(".result") => return Self::Result,
             ["cache", "small" | "large", _] => Self::Foreign,
-            ["history", _] | ["history", "loads", _] => Self::Foreign,
-            ["data", id, _] if is_id(id) => Self::Foreign,
+            ["history", _] | ["history", "loads" | "journal" | "days", _] => Self::Foreign,
+            ["data" | "share", id, _] if is_id(id) => Self::Foreign,
             ["control" | "log" | "sequences", _] | ["meta", "directory" | "ledger" | "manifest", _] => Self::Foreign,
             _ => return Self::Foreign,
         };

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::external::{ExternalSchema, ExternalTable, Partition, PartitionValues};
 use crate::policy::POLICIES;
+use crate::share::SHARES;
 use crate::temporary::is_temporary;
 use crate::user::{Roster, USERS};
 use crate::{
@@ -120,6 +121,11 @@ pub(crate) enum EntryKey {
     Grants(Uuid),
     Policy(PolicyKind, String),
     Protection(Uuid),
+    Workgroup(String),
+    Share(Uuid),
+    /// A share, and a table in it.
+    Shared(Uuid, TableId),
+    SharedDatabase(String),
     JobName(String),
     Job(Uuid),
     JobRecord(Uuid),
@@ -144,7 +150,8 @@ impl EntryKey {
         match self {
             Self::Retention | Self::Snapshot(_) | Self::Schema(_) | Self::Overloads(..) => None,
             Self::ExternalSchema(_) | Self::ExternalDatabase(_) => None,
-            Self::JobName(_) | Self::PipelineName(_) => None,
+            Self::JobName(_) | Self::PipelineName(_) | Self::Workgroup(_) | Self::SharedDatabase(_) => None,
+            Self::Share(_) | Self::Shared(..) => Some(SHARES),
             Self::Job(id) | Self::JobRecord(id) | Self::Pipeline(id) | Self::RunLog(id) | Self::Ready(id) => Some(*id),
             Self::Roster | Self::User(_) | Self::Group(_) | Self::Role(_) => Some(USERS),
             Self::Policy(..) => Some(POLICIES),
@@ -172,7 +179,13 @@ impl EntryKey {
     /// Whether it belongs to the data that a snapshot keeps and RESTORE brings back.
     pub fn is_restored(&self) -> bool {
         !matches!(self, Self::Retention | Self::Snapshot(_) | Self::Publication(_) | Self::Roster | Self::User(_))
+            && !matches!(self, Self::Workgroup(_))
             && !self.is_about_privileges()
+            && !self.is_about_shares()
+    }
+
+    pub fn is_about_shares(&self) -> bool {
+        self.subject() == Some(SHARES) || matches!(self, Self::SharedDatabase(_))
     }
 
     pub fn is_about_privileges(&self) -> bool {
@@ -203,6 +216,9 @@ pub(crate) enum Value {
     Grants(Arc<Acl>),
     Policy(Arc<Policy>),
     Protection(Arc<Protection>),
+    Workgroup(Arc<crate::Workgroup>),
+    Share(Arc<crate::Share>),
+    SharedDatabase(Arc<crate::SharedDatabase>),
     Job(Arc<crate::LoadJob>),
     JobRecord(Box<crate::JobRecord>),
     Pipeline(Arc<crate::Pipeline>),

@@ -109,6 +109,7 @@ impl SqlState {
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
     pub const UNDEFINED_PARAMETER: Self = Self(*b"42P02");
     pub const DUPLICATE_CURSOR: Self = Self(*b"42P03");
+    pub const DUPLICATE_DATABASE: Self = Self(*b"42P04");
     pub const DUPLICATE_PREPARED_STATEMENT: Self = Self(*b"42P05");
     pub const DUPLICATE_SCHEMA: Self = Self(*b"42P06");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
@@ -121,6 +122,9 @@ impl SqlState {
     pub const DISK_FULL: Self = Self(*b"53100");
     pub const OUT_OF_MEMORY: Self = Self(*b"53200");
     pub const TOO_MANY_CONNECTIONS: Self = Self(*b"53300");
+    pub const CONFIGURATION_LIMIT_EXCEEDED: Self = Self(*b"53400");
+    /// Our own, which no user sees: the statement waits in its workgroup's queue, and is to be planned again.
+    pub const QUEUED: Self = Self(*b"53Q00");
     pub const PROGRAM_LIMIT_EXCEEDED: Self = Self(*b"54000");
     pub const STATEMENT_TOO_COMPLEX: Self = Self(*b"54001");
     pub const TOO_MANY_COLUMNS: Self = Self(*b"54011");

@@ -73,6 +73,10 @@ impl Glance<'_> {
         Ok(principal)
     }
 
+    pub async fn workgroup(&self, name: &str) -> Result<Option<Arc<crate::Workgroup>>> {
+        self.snapshot.workgroup(name).await
+    }
+
     pub async fn object(&self, id: Uuid) -> Result<Option<Object>> {
         Ok(if let Some(Value::Object(object)) = self.get(EntryKey::Object(id)).await? { Some(object) } else { None })
     }
@@ -102,7 +106,7 @@ impl Glance<'_> {
         })
     }
 
-    /// Of the database, the language or the places outside.
+    /// Of a database, a workgroup, the language or the places outside.
     pub async fn title(&self, id: Uuid) -> Result<Title> {
         Ok(Title { acl: self.acl(id, None).await?, ..Title::of_owner(ADMIN_ID) })
     }

@@ -30,6 +30,8 @@ const READER_FEATURES: &[(&str, NeedsFeature)] = &[
     ("users", |key, _| matches!(key, EntryKey::User(_) | EntryKey::Roster | EntryKey::Owner(_))),
     ("privileges", |key, _| key.is_about_privileges()),
     ("tokens", |_, value| matches!(value, Some(Value::User(user)) if user.has_expiring_credentials())),
+    (crate::workgroup::FEATURE, |key, _| matches!(key, EntryKey::Workgroup(_))),
+    (crate::share::FEATURE, |key, _| key.is_about_shares()),
 ];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -129,11 +131,14 @@ impl Head {
     /// Makes the releases that could not read these entries refuse the warehouse.
     pub fn require_features_of(&mut self, writes: &Writes) {
         for (name, needs) in READER_FEATURES {
-            let is_new = self.reader_features.iter().all(|feature| feature != name);
-            if is_new && writes.iter().any(|(key, value)| needs(key, value.as_ref())) {
+            if !self.has_feature(name) && writes.iter().any(|(key, value)| needs(key, value.as_ref())) {
                 self.reader_features.push((*name).to_owned());
             }
         }
+    }
+
+    pub fn has_feature(&self, name: &str) -> bool {
+        self.reader_features.iter().any(|feature| feature == name)
     }
 
     pub fn check_writable(&self) -> Result<()> {

@@ -31,7 +31,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Of the database, the language or the places outside.
+    /// Of a database, a workgroup, the language or the places outside.
     pub fn title(&self, id: Uuid) -> Title {
         Title { acl: self.acl(id, None), ..Title::of_owner(ADMIN_ID) }
     }

@@ -108,7 +108,7 @@ impl Acl {
     pub fn first(id: Uuid, schema: Option<&str>) -> Self {
         let everybody: &[Privilege] = match (id, schema) {
             (DATABASE_ID, _) => &[Privilege::Temp],
-            (LANGUAGE_ID, _) => &[Privilege::Usage],
+            (LANGUAGE_ID | crate::workgroup::DEFAULT_WORKGROUP_ID, _) => &[Privilege::Usage],
             (_, Some("public")) => &[Privilege::Usage, Privilege::Create],
             _ => &[],
         };

@@ -19,6 +19,10 @@ impl Progress {
         self.expected.store(bytes, Relaxed);
     }
 
+    pub fn expected(&self) -> u64 {
+        self.expected.load(Relaxed)
+    }
+
     /// Scans call this for input that they have read or skipped.
     pub fn advance(&self, bytes: u64) {
         self.done.fetch_add(bytes, Relaxed);

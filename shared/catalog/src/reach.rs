@@ -114,6 +114,7 @@ impl Reach {
             Value::Job(_) | Value::Pipeline(_) => return,
             Value::Ids(_) | Value::Owner(_) | Value::Function(_) | Value::Roster(_) | Value::User(_) => return,
             Value::ExternalSchema(_) | Value::Partition(_) => return,
+            Value::Workgroup(_) | Value::Share(_) | Value::SharedDatabase(_) => return,
             Value::Name(_) | Value::Role(_) | Value::Grants(_) | Value::Policy(_) | Value::Protection(_) => return,
             Value::Marker | Value::Restored(_) | Value::Seconds(_) | Value::Id(_) | Value::Comments(_) => return,
         };

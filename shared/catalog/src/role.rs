@@ -45,6 +45,9 @@ pub enum Power {
     IgnoreRls,
     ExplainRls,
     ExplainMasking,
+    CreateDatashare,
+    AlterDatashare,
+    DropDatashare,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -31,6 +31,11 @@ impl Table {
         format!("{}.{}", self.schema, self.name)
     }
 
+    /// How the keys of the files that were written for it begin. It may have borrowed others.
+    pub fn folder(&self) -> String {
+        format!("data/{}/", self.id.simple())
+    }
+
     pub fn is_temporary(&self) -> bool {
         crate::temporary::is_temporary(self.id)
     }

@@ -203,6 +203,7 @@ impl Transaction {
         self.changes.files.remove(&id);
         self.changes.temporary.files.remove(&id);
         self.seal(id).await?;
+        self.unshare(id).await?;
         self.disown(id).await
     }
 

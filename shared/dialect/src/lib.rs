@@ -72,10 +72,12 @@ pub use grammar::prepare::Prepared;
 pub use grammar::role::{GroupChange, Roles};
 pub use grammar::schema::{Owner, SchemaChange};
 pub use grammar::secrets::without_secrets;
+pub use grammar::share::{Datashares, ShareChange};
 pub use grammar::show::{Listed, ShowCatalog};
 pub use grammar::transaction::SavepointVerb;
 pub use grammar::user::{NewCredential, UserOption, Users};
 pub use grammar::view::{CreateView, parse_view, replace_tables};
+pub use grammar::workgroup::{Limit, Workgroups};
 pub use grammar::{
     Control, Mention, Query, RelationKind, Statement, Vacuum, VacuumMode, is_complete, parse, parse_as, split_script,
 };

@@ -11,7 +11,7 @@ use crate::Version;
 use crate::definition::invalid;
 use crate::error::syntax;
 
-/// The name of the one database.
+/// The name of the warehouse's own database.
 pub const DATABASE: &str = "dev";
 pub const MAX_NAME_BYTES: usize = 127;
 
@@ -40,6 +40,9 @@ impl NameCase {
 /// A table's name as the statement gave it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
+    /// Only in a place that may read a shared database. Never the warehouse's own.
+    #[serde(skip)]
+    pub database: Option<String>,
     pub schema: Option<String>,
     pub name: String,
     /// Only in a place that reads the past.
@@ -49,16 +52,25 @@ pub struct TableName {
 
 impl TableName {
     pub fn within(schema: &str, name: &str) -> Self {
-        Self { schema: Some(schema.to_owned()), name: name.to_owned(), version: None }
+        Self { database: None, schema: Some(schema.to_owned()), name: name.to_owned(), version: None }
     }
 
     pub const fn bare(name: String) -> Self {
-        Self { schema: None, name, version: None }
+        Self { database: None, schema: None, name, version: None }
     }
 
     /// As FROM has it.
     pub(crate) fn versioned(name: &ObjectName, version: Option<&TableVersion>) -> Result<Self> {
-        Ok(Self { version: version.map(Version::of).transpose()?, ..Self::parse(name)? })
+        Ok(Self { version: version.map(Version::of).transpose()?, ..Self::in_any_database(&parts(name))? })
+    }
+
+    pub(crate) fn in_any_database(parts: &[String]) -> Result<Self> {
+        match parts {
+            [database, schema, name] if database != DATABASE => {
+                Ok(Self { database: Some(database.clone()), ..Self::within(schema, name) })
+            }
+            _ => Self::from_parts(parts),
+        }
     }
 
     /// Whether it could be the name of a WITH query.
@@ -94,6 +106,7 @@ impl TableName {
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.database.iter().try_for_each(|database| write!(f, "{database}."))?;
         match &self.schema {
             Some(schema) => write!(f, "{schema}.{}", self.name),
             None => f.write_str(&self.name),
@@ -105,7 +118,9 @@ pub fn check_database(name: &str) -> Result<()> {
     if name == DATABASE {
         return Ok(());
     }
-    let message = format!("database \"{name}\" does not exist; the database is \"{DATABASE}\"");
+    let message = format!(
+        "database \"{name}\" does not exist, or is shared and can only be queried; the database is \"{DATABASE}\""
+    );
     Err(Error::new(SqlState::INVALID_CATALOG_NAME, message))
 }
 

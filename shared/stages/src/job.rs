@@ -117,8 +117,9 @@ impl Job {
     }
 
     /// Ends the wave with what came of each task, in their order: its receipt, or the error with which it ran out of
-    /// memory or time. All later readers see these attempts and no others. Returns the receipts' notes.
-    pub fn end_wave<N>(&mut self, outcomes: Vec<Result<Receipt<N>>>) -> Result<Vec<N>> {
+    /// memory or time. All later readers see these attempts and no others. Returns the receipts' notes,
+    /// each with its stage and what its task put out.
+    pub fn end_wave<N>(&mut self, outcomes: Vec<Result<Receipt<N>>>) -> Result<Vec<(usize, Volume, N)>> {
         let mismatched = || Error::internal("a wave's outputs do not match its tasks");
         if outcomes.len() != self.running.len() {
             return Err(mismatched());
@@ -130,9 +131,9 @@ impl Job {
             match outcome {
                 Err(error) => self.failed.push((task, error)),
                 Ok(receipt) => {
+                    notes.push((task.stage as usize, receipt.output.volume(), receipt.note));
                     output.include(receipt.output, stage.spread == Spread::Runs);
                     stage.keys.extend((!stage.keyed.is_empty() && !stage.is_combined).then_some(receipt.keys));
-                    notes.push(receipt.note);
                     *unfinished -= 1;
                     if *unfinished == 0 {
                         let output = std::mem::take(output);
@@ -142,6 +143,16 @@ impl Job {
             }
         }
         Ok(notes)
+    }
+
+    /// The stages whose output a stage reads.
+    pub fn reads_of(&self, stage: usize) -> &[usize] {
+        &self.stages[stage].reads
+    }
+
+    /// The number of the stage that [`Self::root`] gives.
+    pub fn last_stage(&self) -> usize {
+        self.root
     }
 
     /// What is left to run after the last wave. If it `spills`, its joins are sort-merge joins.

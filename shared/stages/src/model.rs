@@ -31,11 +31,6 @@ pub fn reading(node: &Plan) -> Option<Reading> {
 }
 
 impl Opened {
-    /// With this task's files and exchanged rows in its leaves.
-    pub fn plan(&self) -> &Plan {
-        &self.plan
-    }
-
     /// The share of its partitions that are in memory together.
     pub fn running_share(&self) -> f64 {
         (self.at_once as f64 / self.partitions.len() as f64).min(1.0)

@@ -145,6 +145,11 @@ impl Task {
 }
 
 impl Opened {
+    /// With this task's files and exchanged rows in its leaves.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
     /// Returns the ticket of a [`Receipt`]. `note` is called when all rows have been produced.
     pub async fn run<N: Serialize>(
         self,

@@ -78,6 +78,10 @@ pub(crate) struct Piece {
 }
 
 impl ScanExec {
+    pub fn table(&self) -> &str {
+        &self.scan.table
+    }
+
     /// The files that it is sure to open, and those that their zone maps and Bloom filters ruled out.
     pub fn files(&self) -> (u64, u64) {
         (if self.scan.stops_early { 0 } else { self.scan.files_scanned }, self.scan.files_pruned)

@@ -99,9 +99,15 @@ impl Warehouse {
     ) -> Result<Option<(Session, String)>> {
         let mut transaction = self.begin().await?;
         if errand.kind == Kind::Pipeline {
-            let pipeline = transaction.pipeline_by_id(errand.subject).await?;
-            let sql = pipeline.map(|pipeline| format!("EXECUTE PIPELINE {} IF DUE", in_quotes(&pipeline.name)));
-            return Ok(sql.map(|sql| (Session::default().with_exact_names(), sql)));
+            let Some(pipeline) = transaction.pipeline_by_id(errand.subject).await? else { return Ok(None) };
+            // The run itself fails if its owner has gone. None of the owner's settings is for the run as a whole.
+            let mut session =
+                Session::of_owner(&transaction, pipeline.owner, &pipeline.settings).await.unwrap_or_default();
+            session.settings.retain(|name, _| ["query_group", "workgroup"].contains(&name.as_str()));
+            return Ok(Some((
+                session.with_exact_names(),
+                format!("EXECUTE PIPELINE {} IF DUE", in_quotes(&pipeline.name)),
+            )));
         }
         let job = transaction.jobs().await?.into_iter().find(|job| job.id == errand.subject && job.is_auto);
         let Some(job) = job else { return Ok(None) };

@@ -12,9 +12,12 @@ use crate::commit::{BLOCK_LEASE, STATEMENT_LEASE, WAVE_LEASE};
 use crate::engine::{Engine, Layout};
 use crate::loads::Chronicle;
 use crate::merge::Staged;
+use crate::nodes::input_bytes;
 use crate::pipeline::{Destination, Placement};
 use crate::result::Watched;
 use crate::statements::{self, Action, Context};
+use crate::timeline::{Lap, Timeline};
+use crate::workgroups::{Role, Wish};
 use crate::{Request, RowSink, Rows, Session, Stats, Step, Summary, Warehouse, access};
 
 /// How often a statement is run again because another changed what it had read.
@@ -52,6 +55,16 @@ pub(crate) struct Pending {
     ending: Ending,
     /// A policy hides rows that it reads, so it must not say how many it has scanned.
     hides_rows: bool,
+    reads_catalog: bool,
+}
+
+impl Pending {
+    pub fn show_stages(&self, warehouse: &Warehouse, mut timeline: Timeline) {
+        if self.hides_rows {
+            timeline.hide_counts();
+        }
+        warehouse.show_stages(timeline);
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,6 +117,7 @@ impl Attempts {
                 return Err(error);
             }
             self.lost_races += weight;
+            self.vacate(warehouse).await;
             tokio::time::sleep(Duration::from_millis(rand::random_range(0..1 << self.lost_races.min(10)))).await;
             if self.lost_races >= RACES_BEFORE_LOCKING && !self.contested.is_empty() {
                 warehouse.catalog.lock(&self.request.id, &self.contested, STATEMENT_LEASE).await?;
@@ -114,7 +128,11 @@ impl Attempts {
 
     /// A pipeline has succeeded only if its load, if it is one, has not met too many bad rows.
     pub async fn settle(&mut self, warehouse: &Warehouse, report: Report, ran: Result<Summary>) -> Result<Summary> {
-        self.chronicle.settle(warehouse, (&self.request.id, &self.session), report, ran).await
+        let settled = self.chronicle.settle(warehouse, (&self.request.id, &self.session), report, ran).await;
+        if !self.session.is_inner {
+            warehouse.mark(|marks| marks.load = self.chronicle.number());
+        }
+        settled
     }
 
     /// One attempt or round. Returns the next step, with the session if that is the last, or `None` after a round.
@@ -147,7 +165,10 @@ impl Attempts {
             }
         };
         self.stats += summary.stats;
-        let Pending { mut session, mut changes, ending, hides_rows } = pending;
+        let Pending { mut session, mut changes, ending, hides_rows, .. } = pending;
+        if !changes.is_empty() || matches!(ending, Ending::Block) {
+            self.vacate(warehouse).await;
+        }
         if hides_rows {
             self.stats = Stats { files_scanned: 0, files_pruned: 0, rows_scanned: 0, bytes_scanned: 0, ..self.stats };
         }
@@ -226,19 +247,31 @@ impl Attempts {
         {
             self.session.check_writable()?;
         }
-        match pipeline.place_or_recall(warehouse, &self.session, &engine).await? {
+        let placed = pipeline.place_or_recall(warehouse, &self.session, &engine).await?;
+        if !self.session.is_inner {
+            let (bytes, fans_out) = match &placed.0 {
+                Placement::Here(plan, _) => (input_bytes(plan), false),
+                Placement::Workers(..) => (warehouse.progress.expected(), true),
+            };
+            let role = if self.holder().is_some() { Role::Locker } else { Role::Plain };
+            let is_light = placed.1.result_cache_hit || pending.reads_catalog && bytes == 0 && !fans_out;
+            warehouse.enter(Wish { bytes, fans_out, role, is_light }).await?;
+        }
+        match placed {
             (Placement::Here(plan, _), stats) => {
-                let ledger = engine.open_ledger();
+                let (ledger, lap, mut timeline) = (engine.open_ledger(), Lap::start().of(&plan), Timeline::default());
                 let running = pipeline.run_here(warehouse, &self.session, &engine, plan, &mut pending.changes, sink);
                 let finished = running.await;
+                timeline.add((0, &[]), lap.end(), engine.scanned(), None);
+                pending.show_stages(warehouse, timeline);
                 let mut summary = self.settle(warehouse, ledger.report(), finished).await?;
                 summary.stats += stats;
                 summary.stats += Stats::one_task();
                 Ok(Reached::End(pending, summary))
             }
             (Placement::Workers(_, job), stats) => {
-                let (destination, report) = (pipeline.destination, Report::default());
-                Staged { pending, job, destination, stats, report }.advance(warehouse, self, sink).await
+                let (destination, (report, timeline)) = (pipeline.destination, Default::default());
+                Staged { pending, job, destination, stats, report, timeline }.advance(warehouse, self, sink).await
             }
         }
     }
@@ -259,8 +292,17 @@ impl Attempts {
         let action = statements::prepare(statement, &mut context).await?;
         context.apply_set_config(statement)?;
         context.send_signals(statement)?;
-        let (hides_rows, ending) = (context.hides_rows, Ending::Statement);
-        Ok((action, Pending { session, changes: transaction.into_changes(), ending, hides_rows }, engine))
+        if matches!(action, Action::Run(_) | Action::Round(..))
+            || context.session.workgroup() != self.session.workgroup()
+        {
+            context.require_workgroup().await?;
+        }
+        let (Context { hides_rows, reads_catalog, .. }, ending) = (context, Ending::Statement);
+        Ok((
+            action,
+            Pending { session, changes: transaction.into_changes(), ending, hides_rows, reads_catalog },
+            engine,
+        ))
     }
 
     /// Another attempt has committed the statement. What it did to the session is worked out again: it may have ended
@@ -288,7 +330,13 @@ impl Attempts {
             summary.notices = self.chronicle.recall(warehouse.store(), &self.request.id).await?;
         }
         Ok(Reached::End(
-            Pending { session: self.session.clone(), changes, ending: Ending::Block, hides_rows: false },
+            Pending {
+                session: self.session.clone(),
+                changes,
+                ending: Ending::Block,
+                hides_rows: false,
+                reads_catalog: false,
+            },
             summary,
         ))
     }
@@ -310,6 +358,13 @@ impl Attempts {
         match &self.session.block {
             Some(block) => block.has_locks.then_some((&block.id, BLOCK_LEASE)),
             None => self.locked.then_some((&self.request.id, STATEMENT_LEASE)),
+        }
+    }
+
+    /// Before it may wait for a lock, whose holder may be waiting for its seat.
+    async fn vacate(&self, warehouse: &Warehouse) {
+        if !self.session.is_inner {
+            warehouse.vacate().await;
         }
     }
 

@@ -17,6 +17,8 @@ pub struct Prices {
     pub s3_get: f64,
     pub s3_put: f64,
     pub gateway_request: f64,
+    /// It is on no bill, and gives the cost in `sys_table_storage`.
+    pub storage_gb_month: f64,
     /// What users pay instead. They are on no bill, and serve only to compare.
     pub athena_tb: f64,
     pub redshift_rpu_hour: f64,
@@ -33,6 +35,7 @@ impl Default for Prices {
             s3_get: 0.0004 / 1e3,
             s3_put: 0.005 / 1e3,
             gateway_request: 3.50 / 1e6,
+            storage_gb_month: 0.023,
             athena_tb: 5.0,
             redshift_rpu_hour: 0.375,
         }

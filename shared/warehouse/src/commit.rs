@@ -27,6 +27,9 @@ impl Warehouse {
             let error = match self.catalog.commit(&changes, &tag).await {
                 Ok(tag) => {
                     self.withdraw_publications(&changes).await;
+                    if let Err(error) = self.catalog.refresh_shares(Some(&changes)).await {
+                        tracing::warn!(%error, "a datashare is left for upkeep to bring up to date");
+                    }
                     return Ok(tag);
                 }
                 Err(error) => error,

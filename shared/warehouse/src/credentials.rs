@@ -33,16 +33,21 @@ pub(crate) fn verifier_of(given: &str) -> Result<Verifier> {
             "a password needs 8 to 64 ASCII characters, with an upper-case letter, a lower-case letter and a digit",
         ));
     }
-    let (salt, mut salted) = (rand::random::<[u8; SALT_BYTES]>(), [0; 32]);
-    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ITERATIONS, &salt, password.as_bytes(), &mut salted);
-    let mut stored_key = [0; 32];
+    Ok(salted(password, rand::random::<[u8; SALT_BYTES]>().into(), ITERATIONS))
+}
+
+pub(crate) fn is_password_of(verifier: &Verifier, password: &str) -> bool {
+    let iterations = NonZeroU32::new(verifier.iterations).unwrap_or(ITERATIONS);
+    // Signatures under a new key are compared, so the time that it takes tells nothing.
+    let blind = rand::random::<[u8; 32]>();
+    sign(&blind, &salted(password, verifier.salt.clone(), iterations).stored_key) == sign(&blind, &verifier.stored_key)
+}
+
+fn salted(password: &str, salt: Vec<u8>, iterations: NonZeroU32) -> Verifier {
+    let (mut salted, mut stored_key) = ([0; 32], [0; 32]);
+    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, iterations, &salt, password.as_bytes(), &mut salted);
     stored_key.copy_from_slice(digest::digest(&digest::SHA256, &sign(&salted, b"Client Key")).as_ref());
-    Ok(Verifier {
-        iterations: ITERATIONS.get(),
-        salt: salt.into(),
-        stored_key,
-        server_key: sign(&salted, b"Server Key"),
-    })
+    Verifier { iterations: iterations.get(), salt, stored_key, server_key: sign(&salted, b"Server Key") }
 }
 
 /// Matches no password. Its salt is the same at every login, so a stranger cannot tell it from a user's.

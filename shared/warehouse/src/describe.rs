@@ -7,8 +7,10 @@ use mayfly_dialect::{CopyJob, Cursor, History, PipelineStatement, Prepared, Resu
 
 use crate::block::in_failed_block;
 use crate::engine::{Engine, Layout};
+use crate::journal::Payer;
 use crate::pipeline::{Destination, Pipeline};
 use crate::statements::{self, Action, Context};
+use crate::tab::Tab;
 use crate::{Request, Session, TransactionStatus, Warehouse, access};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,9 +23,16 @@ pub struct Description {
 impl Warehouse {
     /// `types` are those of the first parameters, where they are known.
     pub async fn describe(&self, session: &Session, sql: &str, types: &[Option<SqlType>]) -> Result<Description> {
-        let mut session = session.clone();
-        let transaction = session.take_transaction(&self.catalog.snapshot().await?, "").await?;
-        self.describe_in(session, transaction, sql, types).await
+        let (mut own, started) = (session.clone(), chrono::Utc::now());
+        let transaction = own.take_transaction(&self.catalog.snapshot().await?, "").await?;
+        let described = self.describe_in(own, transaction, sql, types).await;
+        // The client will not go on to run it, and an auditor must still see it.
+        if let Some(denial) = described.as_ref().err().filter(|error| access::is_denial(error)) {
+            let tab =
+                Tab::open(uuid::Uuid::now_v7().simple().to_string(), Payer::of(session, self.pid), None, true).await?;
+            self.note(tab.entry(sql, started, Err(denial), Default::default()));
+        }
+        described
     }
 
     pub(crate) async fn describe_in(
@@ -90,6 +99,11 @@ fn has_shape(statement: &Statement) -> bool {
             matches!(statement, CreateKey(_) | ShowKeys | CreateToken(_) | ShowTokens)
         }
         Grants(statement) => matches!(statement, mayfly_dialect::Grants::Show { .. }),
+        Workgroups(statement) => matches!(statement, mayfly_dialect::Workgroups::Show),
+        Datashares(statement) => {
+            use mayfly_dialect::Datashares::*;
+            matches!(statement, Show(_) | Describe(_) | ShowPolicy(_))
+        }
         _ => false,
     }
 }

@@ -1,18 +1,22 @@
 //! The loop that stands in for the state machine on one machine.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use datafusion::common::runtime::SpawnedTask;
 use futures::FutureExt;
 use mayfly_catalog::{Error, Progress, Result};
 use mayfly_stages::Ticket;
 use uuid::Uuid;
 
-use crate::bill::{Function, Usage};
-use crate::execution::{Crew, Duty, Orders, Reply, lead};
+use crate::bill::{Bill, Function, Usage};
+use crate::execution::{Crew, Duty, Orders, Reply, cancelled, lead};
+use crate::journal::Payer;
 use crate::merge::scratch_folder;
+use crate::tab::Tab;
 use crate::work::is_too_large;
 use crate::{Request, RowSink, Session, Step, Summary, Warehouse, timeout};
 
@@ -28,15 +32,20 @@ impl Warehouse {
         sink: &mut dyn RowSink,
         progress: &Progress,
     ) -> Result<Summary> {
-        let started = Instant::now();
-        let warehouse = Self { progress: progress.clone(), ..self.metered() };
+        let (started, began) = (Instant::now(), Utc::now());
         let request = Request { id: Uuid::now_v7().simple().to_string(), base: None, sql: sql.to_owned() };
+        let (warehouse, tab) =
+            Self { progress: progress.clone(), ..self.metered() }.open_tab(session, &request).await?;
+        let mut account = Account { warehouse: &warehouse, tab: &tab, sql, started, began, is_open: true };
         let cursors = session.cursor_folders();
-        let running = timeout::within(
-            timeout::limit_for(sql, session.statement_timeout()),
-            progress,
-            warehouse.run_to_end(session, &request, sink),
-        );
+        let limit = timeout::limit_for(sql, tab.timeout(session.statement_timeout()));
+        let stop = async {
+            tokio::select! {
+                error = timeout::after(limit) => error,
+                error = warehouse.guard_cost(|| account.bill().cost_usd) => error,
+            }
+        };
+        let running = timeout::until(stop, progress, warehouse.run_to_end(session, &request, sink));
         let outcome = AssertUnwindSafe(running).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the statement crashed")));
         // A failed transaction will commit nothing, so nobody need wait for its end.
@@ -45,13 +54,37 @@ impl Warehouse {
         }
         let open = session.cursor_folders();
         self.discard(cursors.into_iter().filter(|folder| !open.contains(folder)).collect()).await;
-        let mut summary = outcome?;
 
-        let elapsed = started.elapsed();
-        let usage = Usage::of_invocation(self.equivalent_function(), elapsed, warehouse.store().requests());
+        let (elapsed, bill) = (started.elapsed(), account.bill());
+        warehouse.settle(account.close(outcome.as_ref(), bill)).await;
+        let mut summary = outcome?;
         summary.stats.elapsed_ms = elapsed.as_micros() as f64 / 1e3;
-        summary.stats.cost_usd += self.options.prices.bill(usage).cost_usd;
+        summary.stats.cost_usd += bill.cost_usd;
         Ok(summary)
+    }
+
+    /// Finds the statement's limits in the commit on which it is to begin. A block can be ended without the store.
+    async fn open_tab(self, session: &mut Session, request: &Request) -> Result<(Self, Arc<Tab>)> {
+        let (payer, mut newest) = (Payer::of(session, self.pid), None);
+        let limit = timeout::limit_for(&request.sql, session.statement_timeout());
+        let before = session.block.is_some().then(|| session.take_along());
+        session.fail();
+        let open = async {
+            if !timeout::starts_with(&request.sql, &["abort", "begin", "commit", "end", "rollback", "start"]) {
+                newest = Some(self.catalog.snapshot().await?);
+            }
+            Tab::open(request.id.clone(), payer, newest.as_ref(), true).await
+        };
+        match timeout::until(timeout::after(limit), &self.progress, open).await {
+            Ok(tab) => {
+                before.into_iter().for_each(|before| *session = before);
+                Ok((Self { tab: Some(tab.clone()), ..self.starting_on(newest) }, tab))
+            }
+            Err(error) => {
+                self.fail(session).await;
+                Err(error)
+            }
+        }
     }
 
     pub(crate) fn equivalent_function(&self) -> Function {
@@ -72,6 +105,10 @@ impl Warehouse {
         let outcome = match before.zip(self.stack_for(&request.sql)) {
             Some((before, stack)) => {
                 self.unlock(&request.id).await;
+                if !before.is_inner {
+                    self.vacate().await;
+                    self.mark(|marks| (marks.is_handed_over, marks.allowance_usd) = (true, None));
+                }
                 Box::pin(self.hand_over(stack.as_ref(), &before, session, &request.sql, sink)).await
             }
             None => self.run_waves(session, job, Duty::all(tasks), sink).await,
@@ -101,14 +138,60 @@ impl Warehouse {
         sink: &mut dyn RowSink,
     ) -> Result<Summary> {
         // On a folder, a second attempt would have the same processor and the same disk.
-        let orders = Orders { at_once: self.machine.cores, hedges: !self.store().is_local(), peers: 1, deadline: None };
+        let hedges = !self.store().is_local();
         loop {
+            let at_once = self.hire(duties.len().min(self.machine.cores)).await?.min(self.machine.cores);
+            let orders = Orders { at_once, hedges, peers: 1, deadline: None };
             let turn = self.machine.queue.enter(u64::MAX).await;
             let outcomes: Vec<_> = lead(&Cores(self), &duties, orders).await?.into_iter().flatten().collect();
             drop(turn);
             match self.merge(session, &job, &outcomes, sink).await? {
                 Step::Done(summary) => return Ok(summary),
                 Step::Wave { job: next, tasks } => (job, duties) = (next, Duty::all(tasks)),
+            }
+        }
+    }
+}
+
+/// Closes a statement's tab, even if the statement is dropped.
+struct Account<'a> {
+    warehouse: &'a Warehouse,
+    tab: &'a Tab,
+    sql: &'a str,
+    started: Instant,
+    began: DateTime<Utc>,
+    is_open: bool,
+}
+
+impl Account<'_> {
+    /// An estimate, in which waiting in a queue costs nothing.
+    fn bill(&self) -> Bill {
+        let (Self { warehouse, .. }, time) =
+            (self, self.started.elapsed().saturating_sub(self.tab.marks().queue_time()));
+        warehouse.options.prices.bill(Usage::of_invocation(
+            warehouse.equivalent_function(),
+            time,
+            warehouse.store().requests(),
+        ))
+    }
+
+    /// Returns what its workgroup is to be charged.
+    fn close(&mut self, outcome: Result<&Summary, &Error>, bill: Bill) -> f64 {
+        self.is_open = false;
+        if self.tab.marks().is_handed_over {
+            return 0.0;
+        }
+        self.warehouse.note(self.tab.entry(self.sql, self.began, outcome, bill));
+        bill.cost_usd
+    }
+}
+
+impl Drop for Account<'_> {
+    fn drop(&mut self) {
+        if self.is_open {
+            let (warehouse, cost_usd) = (self.warehouse.clone(), self.close(Err(&cancelled()), self.bill()));
+            if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+                runtime.spawn(async move { warehouse.settle(cost_usd).await });
             }
         }
     }

@@ -50,13 +50,14 @@ impl Warehouse {
         let (cursor, is_query) = (id.to_string(), !columns.is_empty());
         let declare =
             if is_query { format!("DECLARE {} CURSOR WITH HOLD FOR ", in_quotes(&cursor)) } else { "".into() };
-        let settings = Settings::default();
+        let settings = Settings { is_lasting: true, ..Settings::default() };
         let executor = || Executor::new(self, &settings, Invocation::lasting(settings.run));
         let (mut stopper, canceller, mut executor) = (Stopper(Some(executor()), id), executor(), executor());
 
         // The stack may commit at any moment, so only it can say that the statement was cancelled.
         self.progress.set_committing(!is_query && before.block.is_none());
-        executor.start(id, declare + sql, before, Manner::default(), stack).await?;
+        let manner = Manner { own_bytes: declare.len(), ..Manner::default() };
+        executor.start(id, declare + sql, before, manner, stack).await?;
         let waiting = async {
             loop {
                 match executor.outcome(id, LOOK_INTERVAL).await {

@@ -108,6 +108,10 @@ impl Chronicle {
         }
     }
 
+    pub fn number(&self) -> Option<u32> {
+        self.written.as_ref().map(|load| load.number)
+    }
+
     /// For PG_LAST_COPY_ID.
     pub fn tell(&self, session: &mut Session) {
         if let Some(load) = &self.written {

@@ -19,6 +19,7 @@ use crate::nodes::OwnNodes;
 use crate::pipeline::Destination;
 use crate::result::Watched;
 use crate::routine::Routine;
+use crate::timeline::{Lap, Timeline};
 use crate::work::is_too_large;
 use crate::{Request, RowSink, Session, Stats, Step, Warehouse};
 
@@ -35,6 +36,7 @@ pub(crate) struct Staged {
     pub stats: Stats,
     /// What the tasks of a load have found.
     pub report: Report,
+    pub timeline: Timeline,
 }
 
 /// What a wave's job is.
@@ -115,8 +117,10 @@ impl Staged {
 
         let ledger = engine.open_ledger();
         let (mut sink, mut spills) = (Watched { sink, used: false }, false);
+        let mut lap;
         let finished = loop {
             let root = self.job.root(&site, spills).await?;
+            lap = Lap::start().of(&root);
             let hashes = root.exists(|node| Ok(node.is::<HashJoinExec>())).sql()?;
             match self
                 .destination
@@ -130,6 +134,9 @@ impl Staged {
             }
             warehouse.machine.released().await;
         };
+        let last = self.job.last_stage();
+        self.timeline.add((last, self.job.reads_of(last)), lap.end(), engine.scanned(), None);
+        self.pending.show_stages(warehouse, self.timeline);
         self.report.include(ledger.report());
         let mut summary = attempts.settle(warehouse, self.report, finished).await?;
         summary.stats += Stats { waves: self.stats.waves.max(1), ..self.stats };
@@ -139,13 +146,14 @@ impl Staged {
     async fn end_wave(&mut self, warehouse: &Warehouse, outputs: &[Result<Ticket>], is_inner: bool) -> Result<()> {
         let read = |output: Result<Ticket>| async move {
             match output {
-                Ok(ticket) => warehouse.receipt::<Receipt<(Stats, Report)>>(&ticket, is_inner).await.map(Ok),
+                Ok(ticket) => warehouse.receipt::<Receipt<(Stats, Report, Lap)>>(&ticket, is_inner).await.map(Ok),
                 Err(too_large) => Ok(Err(too_large)),
             }
         };
         let outcomes = stream::iter(outputs.to_vec()).map(read).buffered(RECEIPTS_AT_ONCE).try_collect().await?;
         self.stats.tasks += outputs.len() as u64;
-        for (stats, report) in self.job.end_wave(outcomes)? {
+        for (stage, output, (stats, report, lap)) in self.job.end_wave(outcomes)? {
+            self.timeline.add((stage, self.job.reads_of(stage)), lap, stats, Some(output));
             self.stats += stats;
             self.report.include(report);
         }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use mayfly_catalog::{Column, Error, ExternalTable, Object, Result, SqlState, TEMP_SCHEMA, Table, Transaction};
+use mayfly_catalog::{
+    Column, Error, ExternalTable, Object, Result, SharedDatabase, SqlState, TEMP_SCHEMA, Table, Transaction,
+};
 use mayfly_dialect::{RelationKind, TableName};
 
-use crate::access::require_usage;
+use crate::access::{require_path, require_usage};
 use crate::statements::Context;
 use crate::system::{self, LISTED_TEMP_SCHEMA, PG_CATALOG, SystemTable};
 
@@ -19,7 +21,7 @@ impl Context<'_> {
     }
 
     pub async fn relation(&mut self, name: &TableName) -> Result<Found> {
-        require_usage(self.transaction, &self.who, name.schema.as_deref()).await?;
+        require_path(self.transaction, &self.who, name).await?;
         relation(self.transaction, &self.session.schemas(), name).await
     }
 
@@ -70,6 +72,8 @@ impl Context<'_> {
 pub(crate) enum Found {
     Stored(Object),
     System(&'static SystemTable),
+    /// The share has not yet been asked whether it has a table of the name.
+    Shared(Arc<SharedDatabase>, TableName),
 }
 
 pub(crate) async fn relation(transaction: &mut Transaction, search_path: &[String], name: &TableName) -> Result<Found> {
@@ -116,6 +120,10 @@ pub(crate) fn already_exists(object: &Object) -> Error {
     Error::new(SqlState::DUPLICATE_TABLE, format!("relation \"{}\" already exists", object.name()))
 }
 
+pub(crate) fn no_database(name: &str) -> Error {
+    Error::new(SqlState::INVALID_CATALOG_NAME, format!("database \"{name}\" does not exist; SHOW DATABASES lists them"))
+}
+
 /// For a name that no stored schema has.
 pub(crate) fn no_schema(name: &str) -> Error {
     if system::is_system(name) {
@@ -145,11 +153,18 @@ impl Found {
         match self {
             Self::Stored(object) => Ok(object),
             Self::System(table) => Err(read_only(&format!("\"{}.{}\"", table.schema, table.name))),
+            Self::Shared(_, name) => {
+                Err(Error::unsupported(format!("anything but a query of the present of the shared table \"{name}\"")))
+            }
         }
     }
 }
 
 async fn search(transaction: &mut Transaction, search_path: &[String], name: &TableName) -> Result<Option<Found>> {
+    if let Some(database) = &name.database {
+        let database = transaction.shared_database(database).await?.ok_or_else(|| no_database(database))?;
+        return Ok(Some(Found::Shared(database, name.clone())));
+    }
     for schema_name in name.schema.as_deref().map_or_else(|| search_order(search_path), |it| vec![stored_name(it)]) {
         if system::is_system(schema_name) {
             if let Some(table) = system::find(schema_name, &name.name) {

@@ -1,6 +1,6 @@
 //! `plan`: runs a small statement whole, or makes the first wave of a large one.
 
-use mayfly_catalog::{ADMIN_ID, Result};
+use mayfly_catalog::Result;
 use mayfly_dialect::Statement;
 use mayfly_stages::{Assignment, Ticket};
 use serde::{Deserialize, Serialize};
@@ -8,9 +8,14 @@ use serde::{Deserialize, Serialize};
 use crate::attempt::Attempts;
 use crate::block::in_failed_block;
 use crate::engine::{Engine, Layout};
+use crate::journal::Class;
 use crate::routine::Routine;
 use crate::statements::{Context, unload};
+use crate::workgroups::{Role, Wish};
 use crate::{RowSink, Session, Stats, Summary, TransactionStatus, Warehouse, access};
+
+/// What a routine will read is not known, so it queues as a large statement.
+const ROUTINE_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
@@ -39,6 +44,13 @@ impl Warehouse {
     /// So it is right however the statement is cut short.
     pub async fn plan(&self, session: &mut Session, request: &Request, sink: &mut dyn RowSink) -> Result<Step> {
         let statement = session.parse(&request.sql).inspect_err(|_| session.fail())?;
+        let class = Class::of(&statement);
+        self.mark(|marks| {
+            marks.class.is_audited |= class.is_audited;
+            if !session.is_inner || marks.class.kind == Class::default().kind {
+                marks.class.kind = class.kind;
+            }
+        });
         if let Statement::Control(control) = statement {
             let tag = self.control(session, request, control).await?;
             return Ok(Step::Done(Summary { tag, stats: Stats::one_task(), ..Summary::default() }));
@@ -50,6 +62,9 @@ impl Warehouse {
             let caller = session.clone();
             session.fail();
             let is_superuser = self.authorize_routine(caller, request, &statement).await?;
+            if !session.is_inner {
+                self.enter(Wish { bytes: ROUTINE_BYTES, fans_out: true, role: Role::Routine, is_light: false }).await?;
+            }
             let routine = if is_superuser { routine } else { routine.confined() };
             return routine.run(self, None, session, sink).await;
         }
@@ -67,13 +82,12 @@ impl Warehouse {
     /// A routine is never prepared, and that is where other statements are authorized. Says whether the user is a
     /// superuser.
     async fn authorize_routine(&self, mut session: Session, request: &Request, statement: &Statement) -> Result<bool> {
-        if session.user_id == ADMIN_ID {
-            return Ok(true);
-        }
-        let mut transaction = session.take_transaction(&self.catalog.snapshot().await?, "").await?;
+        let mut transaction = session.take_transaction(&self.newest().await?, "").await?;
         let who = access::admit(&mut session, &transaction).await?;
         let engine = Engine::new(self, &session, Layout::Local);
-        Context::new(self, request, (&mut session, who), &engine, &mut transaction).authorize(statement).await?;
+        let mut context = Context::new(self, request, (&mut session, who), &engine, &mut transaction);
+        context.authorize(statement).await?;
+        context.require_workgroup().await?;
         Ok(session.is_superuser)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use mayfly_catalog::{
-    Column, Error, Object, Policy, Principal, Result, SqlState, TEMP_SCHEMA, Transaction, View, ViewSource,
+    Column, Error, Object, OpenShare, Policy, Principal, Result, SharedDatabase, SqlState, TEMP_SCHEMA, Table,
+    Transaction, View, ViewSource,
 };
 use mayfly_dialect::{
     Directory, Environment, Functions, Guard, Lookup, MAX_VIEW_DEPTH, Named, Query, Relations, TableName, ViewQuery,
@@ -49,6 +50,7 @@ impl Context<'_> {
             }
         }
         self.hides_rows |= hides_rows;
+        self.reads_catalog |= source.is_some();
         lookups.extend(lookups_of(query, &relations));
         self.look_up(source, lookups).await.map(|()| relations)
     }
@@ -129,6 +131,8 @@ pub(crate) struct Resolver<'a> {
     path: Vec<Uuid>,
     /// Each with the number of views stacked in it.
     loaded: HashMap<Uuid, (Named, usize)>,
+    /// A statement sees all tables of a shared database as of one commit.
+    shares: HashMap<Uuid, OpenShare>,
 }
 
 impl<'a> Resolver<'a> {
@@ -153,6 +157,7 @@ impl<'a> Resolver<'a> {
             lookups,
             path,
             loaded,
+            shares: HashMap::new(),
         }
     }
 
@@ -203,7 +208,7 @@ impl<'a> Resolver<'a> {
 
     async fn find(&mut self, reader: &Principal, path: &[String], name: &TableName) -> Result<Found> {
         if !self.is_in_policy {
-            access::require_usage(self.transaction, reader, name.schema.as_deref()).await?;
+            access::require_path(self.transaction, reader, name).await?;
         }
         names::relation(self.transaction, path, name).await
     }
@@ -215,6 +220,7 @@ impl<'a> Resolver<'a> {
             }
             let object = match found {
                 Found::Stored(object) => object,
+                Found::Shared(database, name) => return Ok((self.load_shared(&database, &name).await?, 0)),
                 Found::System(table) => {
                     self.transaction.keep_snapshot();
                     let source = self
@@ -259,6 +265,23 @@ impl<'a> Resolver<'a> {
         })
     }
 
+    async fn load_shared(&mut self, database: &Arc<SharedDatabase>, name: &TableName) -> Result<Named> {
+        if self.is_past {
+            return Err(Error::unsupported(format!("the history of the shared table \"{name}\"")));
+        }
+        if !self.shares.contains_key(&database.id) {
+            self.shares.insert(database.id, self.warehouse.open_share(database).await?);
+        }
+        let share = &self.shares[&database.id];
+        let is_named = |table: &Arc<Table>| (Some(&table.schema), &table.name) == (name.schema.as_ref(), &name.name);
+        let table = share.tables().await?.into_iter().find(is_named).ok_or_else(|| {
+            Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" does not exist, or is not shared"))
+        })?;
+        let files = if self.with_rows { share.files(&table).await? } else { Vec::new() };
+        let table = Table { schema: format!("{}.{}", database.name, table.schema), ..Arc::unwrap_or_clone(table) };
+        Ok(Named::Table(StoredTable::relation(Arc::new(table), files)))
+    }
+
     /// A view reads with its owner's privileges.
     async fn load_view(&mut self, view: &Arc<View>) -> Result<(Arc<ViewQuery>, usize)> {
         let query = parse_view(view)?;
@@ -277,7 +300,7 @@ impl<'a> Resolver<'a> {
         self.lookups.extend(lookups_of(&query, &relations));
         self.path.push(view.id);
         for name in query.tables() {
-            let found = match view.source(name.schema.as_deref(), &name.name) {
+            let found = match view.source(name.schema.as_deref(), &name.name).filter(|_| name.database.is_none()) {
                 Some(source) => Found::Stored(source_of(self.transaction, source, &name).await?),
                 // A late-binding view gives each name its schema. A bound one has a source for all but a system table
                 // and a path into a SUPER value.

@@ -1,4 +1,4 @@
-//! The setting `statement_timeout`.
+//! Ending a statement that has run for too long, or has cost too much.
 
 use std::time::Duration;
 
@@ -8,37 +8,48 @@ const COMMIT_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The statements that get a session out of a limit that is too short have none.
 pub(crate) fn limit_for(sql: &str, timeout: Option<Duration>) -> Option<Duration> {
-    let first = sql.trim_start().split(|next: char| !next.is_alphabetic()).next().unwrap_or_default();
-    timeout.filter(|_| !["set", "reset", "rollback", "abort"].iter().any(|word| word.eq_ignore_ascii_case(first)))
+    timeout.filter(|_| !starts_with(sql, &["set", "reset", "rollback", "abort"]))
 }
 
-/// Cancels `statement` after `limit`, but not while it commits, so that a timeout always means that nothing was written.
-pub(crate) async fn within<T>(
-    limit: Option<Duration>,
+pub(crate) fn starts_with(sql: &str, words: &[&str]) -> bool {
+    let first = sql.trim_start().split(|next: char| !next.is_alphabetic()).next().unwrap_or_default();
+    words.iter().any(|word| word.eq_ignore_ascii_case(first))
+}
+
+pub(crate) async fn after(limit: Option<Duration>) -> Error {
+    match limit {
+        Some(limit) => tokio::time::sleep(limit).await,
+        None => std::future::pending().await,
+    }
+    timed_out()
+}
+
+/// Cancels `statement` when `stop` ends, but not while it commits, so that its error means that nothing was written.
+pub(crate) async fn until<T>(
+    stop: impl Future<Output = Error>,
     progress: &Progress,
     statement: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let Some(limit) = limit else { return statement.await };
-    let mut has_expired = false;
+    let mut reason = None;
     let expiry = async {
-        tokio::time::sleep(limit).await;
-        has_expired = true;
+        let error = reason.insert(stop.await).clone();
         progress.cancel();
         while progress.is_committing() {
             tokio::time::sleep(COMMIT_POLL_INTERVAL).await;
         }
+        error
     };
     let outcome = tokio::select! {
         biased;
         outcome = statement => outcome,
-        () = expiry => Err(timed_out()),
+        error = expiry => Err(error),
     };
-    outcome.map_err(|error| if has_expired && error.state == SqlState::QUERY_CANCELED { timed_out() } else { error })
+    outcome.map_err(|error| reason.filter(|_| error.state == SqlState::QUERY_CANCELED).unwrap_or(error))
 }
 
 pub(crate) fn timed_out() -> Error {
     Error::new(
         SqlState::QUERY_CANCELED,
-        "canceling statement due to statement timeout; raise statement_timeout to let it run",
+        "canceling statement due to statement timeout; raise statement_timeout, or the workgroup's TIMEOUT, to let it run",
     )
 }

@@ -64,6 +64,8 @@ impl Warehouse {
             report(errand.report(done));
         }
         self.machine.results.forget_old();
+        self.flush_journal(std::time::Duration::ZERO).await;
+        self.tend_journal().await?;
         self.catalog.collect_garbage().await
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use mayfly_catalog::{Catalog, Progress, Result, Snapshot, Store, Transaction};
+use mayfly_catalog::{Catalog, OpenShare, Progress, Result, SharedDatabase, Snapshot, Store, Transaction};
 use mayfly_sources::{Access, Stdin};
 use mayfly_stages::Sizing;
 use mayfly_storage::{Bucketing, FusedCounts, InstructionSet};
@@ -13,6 +13,8 @@ use uuid::Uuid;
 use crate::bill::Prices;
 use crate::engine::Machine;
 use crate::execution::Scheduler;
+use crate::journal::{Entry, Journal};
+use crate::tab::Tab;
 use crate::{Backends, Clock};
 
 /// The default is for running embedded.
@@ -34,6 +36,8 @@ pub struct Options {
     pub clock: Clock,
     /// How long a statement that runs others goes on starting them in one step.
     pub routine_step: Duration,
+    /// Is shown each entry of the journal as it is made.
+    pub on_entry: Option<fn(&Entry)>,
 }
 
 impl Default for Options {
@@ -49,6 +53,7 @@ impl Default for Options {
             instruction_set: InstructionSet::best(),
             clock: Clock::default(),
             routine_step: Duration::from_secs(60),
+            on_entry: None,
         }
     }
 }
@@ -67,6 +72,9 @@ pub struct Warehouse {
     pub(crate) stdin: Option<Arc<dyn Stdin>>,
     /// What a statement's first attempt begins on, if the caller has just had to read it.
     pub(crate) read_ahead: Arc<Mutex<Option<Snapshot>>>,
+    pub(crate) journal: Arc<Journal>,
+    /// That of the statement which it runs.
+    pub(crate) tab: Option<Arc<Tab>>,
 }
 
 impl Warehouse {
@@ -90,6 +98,8 @@ impl Warehouse {
             pid: std::process::id() as i32,
             stdin: None,
             read_ahead: Arc::default(),
+            journal: Arc::default(),
+            tab: None,
         })
     }
 
@@ -122,10 +132,19 @@ impl Warehouse {
     }
 
     pub(crate) async fn newest(&self) -> Result<Snapshot> {
-        match self.read_ahead.lock().ok().and_then(|mut snapshot| snapshot.take()) {
+        match self.take_read_ahead() {
             Some(snapshot) => Ok(snapshot),
             None => self.catalog.snapshot().await,
         }
+    }
+
+    pub(crate) fn take_read_ahead(&self) -> Option<Snapshot> {
+        self.read_ahead.lock().ok()?.take()
+    }
+
+    pub(crate) async fn open_share(&self, database: &Arc<SharedDatabase>) -> Result<OpenShare> {
+        self.access().check(&database.namespace)?;
+        self.catalog.open_share(database).await
     }
 
     /// A transaction that belongs to no session.

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use crate::engine::{Engine, Layout};
 use crate::nodes::OwnNodes;
 use crate::routine::is_passing;
+use crate::timeline::Lap;
 use crate::{Session, Warehouse};
 
 impl Warehouse {
@@ -14,13 +15,17 @@ impl Warehouse {
     ///
     /// If it runs out of memory or of room to spill, give the error to [`Self::merge`], which splits the task.
     pub async fn work(&self, task: &Ticket) -> Result<Ticket> {
+        let lap = Lap::start();
         let task: Task = task.read(self.store()).await?;
         // Settings shape a plan; they have no part in running it.
         let mut engine = Engine::new(self, &Session::default(), Layout::Local);
         let ledger = engine.open_ledger();
-        let (context, note) = (engine.state.task_ctx(), || (engine.scanned(), ledger.report()));
-        let running =
-            async { task.open(self.store(), &OwnNodes, &context).await?.run(self.store(), context, note).await };
+        let running = async {
+            let context = engine.state.task_ctx();
+            let opened = task.open(self.store(), &OwnNodes, &context).await?;
+            let lap = lap.of(opened.plan());
+            opened.run(self.store(), context, || (engine.scanned(), ledger.report(), lap.end())).await
+        };
         match (self.machine.watch(running).await, &task.outcomes) {
             (Err(error), _) if is_passing(&error) || is_too_large(&error) => Err(error),
             // The error of an inner statement is its routine's to deal with, so it must get as far as `merge`.

@@ -27,9 +27,10 @@ mod wire;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use mayfly_catalog::{Error, SqlState};
-use mayfly_warehouse::Warehouse;
+use mayfly_warehouse::{Warehouse, journal};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
@@ -79,7 +80,13 @@ impl Port {
         let mut wire = Wire::new(self.shutdown.child_token());
         let Some(login) = newcomer.enter(self.admit(&mut wire, stream, peer)).await else { return };
         match login {
-            Ok(login) => Connection::new(wire, login).serve().await,
+            Ok(login) => {
+                let (warehouse, session, began) =
+                    (login.backend.warehouse().clone(), login.session.clone(), Instant::now());
+                Connection::new(wire, login).serve().await;
+                let ending = journal::Connection::new(journal::Event::Ended, Some(peer), scram::MECHANISM);
+                warehouse.note_connection(&session, journal::Connection { duration: began.elapsed(), ..ending });
+            }
             Err(failure) => wire.end(failure).await,
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use mayfly_catalog::{Error, Result, SqlState};
 use mayfly_dialect::DATABASE;
+use mayfly_warehouse::journal::{Connection, Event};
 use mayfly_warehouse::{Backend, Session};
 use pgwire::messages::cancel::CancelRequest;
 use pgwire::messages::response::{GssEncResponse, SslResponse};
@@ -88,8 +89,16 @@ impl Port {
         let key = |name: &str| keys.get(name).map(String::as_str).filter(|value| !value.is_empty());
         let name = key("user").ok_or_else(|| refused("the start-up message names no user"))?;
         let driver = Driver::of(key("driver_version"));
-        self.authenticate(wire, name, peer, driver).await?;
-        let (mut session, user) = self.warehouse.log_in(name).await?;
+        let proving = async {
+            self.authenticate(wire, name, peer, driver).await?;
+            Ok(self.warehouse.log_in(name).await?)
+        };
+        let proven: Outcome<_> = proving.await;
+        // Clients that have no password yet just leave.
+        if matches!(proven, Err(Failure::Statement(_))) {
+            self.warehouse.note_refusal(name, Some(peer), scram::MECHANISM).await;
+        }
+        let (mut session, user) = proven?;
         if let Some(other) = key("database").filter(|database| !database.eq_ignore_ascii_case(DATABASE)) {
             let message = format!("database \"{other}\" does not exist; the only one is {DATABASE}");
             return Err(Error::new(SqlState::INVALID_CATALOG_NAME, message).into());
@@ -102,6 +111,9 @@ impl Port {
         wire.log_in(Duration::from_secs(user.session_timeout.unwrap_or(IDLE_SECONDS).into()));
         wire.send(Authentication::Ok)?;
         wire.send(BackendKeyData::new(backend.pid(), SecretKey::I32(backend.key())))?;
+        for event in [Event::Authenticated, Event::Began] {
+            backend.warehouse().note_connection(&session, Connection::new(event, Some(peer), scram::MECHANISM));
+        }
         Ok(Login { session, backend, driver })
     }
 

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_warehouse::network_of;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -29,7 +30,8 @@ struct Period {
 impl Throttle {
     /// Runs `check`, which gives `None` for a wrong password, unless there have been too many of those.
     pub fn attempt<T>(&self, peer: IpAddr, user: &str, check: impl FnOnce() -> Result<Option<T>>) -> Result<T> {
-        let (key, now, mut period) = (self.hasher.hash_one((network(peer), user)), Instant::now(), self.period.lock());
+        let (key, now, mut period) =
+            (self.hasher.hash_one((network_of(peer), user)), Instant::now(), self.period.lock());
         period.take_if(|period| period.end <= now || period.failures.len() >= MAX_ENTRIES);
         let failures =
             &mut period.get_or_insert_with(|| Period { end: now + PERIOD, failures: HashMap::new() }).failures;
@@ -41,14 +43,6 @@ impl Throttle {
             *failures.entry(key).or_default() += 1;
             Error::new(SqlState::INVALID_PASSWORD, format!("password authentication failed for user \"{user}\""))
         })
-    }
-}
-
-/// Whoever has one IPv6 address has all that share its first half.
-fn network(peer: IpAddr) -> u64 {
-    match peer.to_canonical() {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => (address.to_bits() >> 64) as u64,
     }
 }
 

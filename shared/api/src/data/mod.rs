@@ -88,9 +88,20 @@ async fn answer(api: &Api, request: Request) -> Result<Value> {
 }
 
 impl Call<'_> {
-    /// A new session of the caller or, if that is a superuser, of the user that it names.
+    /// Programs bring the names of Redshift's workgroups, so a name that is none of ours selects nothing.
     async fn session(&self, target: &Target) -> Result<Session> {
         target.database.as_deref().map(check_database).transpose()?;
+        let mut session = self.session_of_user(target).await?;
+        if let Some(name) = &target.workgroup_name
+            && self.api.warehouse.has_workgroup(name).await?
+        {
+            session.set("workgroup", name)?;
+        }
+        Ok(session)
+    }
+
+    /// A new session of the caller or, if that is a superuser, of the user that it names.
+    async fn session_of_user(&self, target: &Target) -> Result<Session> {
         let Some(name) = target.db_user.as_ref().filter(|name| **name != self.caller.name) else {
             return Ok(Session::of_user(&self.caller)?);
         };

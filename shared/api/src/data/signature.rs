@@ -15,9 +15,11 @@ use mayfly_warehouse::Warehouse;
 use subtle::ConstantTimeEq;
 
 use super::fault::{Fault, Result, invalid};
+use crate::access::Peer;
 use crate::{BODY_BYTES, Refusal};
 
 const SERVICE: &str = "redshift-data";
+const METHOD: &str = "access key";
 const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(15);
 /// Unsigned, they would let whoever saw a request send it elsewhere, later, or to another operation.
 const MUST_BE_SIGNED: [&str; 3] = ["host", "x-amz-date", "x-amz-target"];
@@ -38,15 +40,19 @@ pub(super) async fn verify(warehouse: &Warehouse, request: Request) -> Result<(A
         let message = "sign the request with SigV4 and a key from CREATE ACCESS KEY, or use /v1/statements";
         Fault::new("MissingAuthenticationTokenException", message)
     })?;
-    let (key, user) = warehouse.access_key(claim.key_id).await?.ok_or_else(|| {
-        Fault::new("UnrecognizedClientException", "the warehouse has no such access key; CREATE ACCESS KEY makes one")
-    })?;
+    let peer = parts.extensions.get::<Peer>().map(|peer| peer.0);
+    let Some((key, user)) = warehouse.access_key(claim.key_id).await? else {
+        warehouse.note_refusal("", peer, METHOD).await;
+        let message = "the warehouse has no such access key; CREATE ACCESS KEY makes one";
+        return Err(Fault::new("UnrecognizedClientException", message));
+    };
     let wrong = |message: &str| Fault::new("InvalidSignatureException", message);
     if (Utc::now() - claim.time).abs() > CLOCK_SKEW {
         return Err(wrong("Signature expired: the request's time is more than 15 minutes from the server's"));
     }
     let body = axum::body::to_bytes(body, BODY_BYTES).await.map_err(|_| invalid(Refusal::too_large().error.message))?;
     if !claim.expected(&parts, &body, &key).is_some_and(|it| it.as_bytes().ct_eq(claim.signature.as_bytes()).into()) {
+        warehouse.note_refusal(&user.name, peer, METHOD).await;
         return Err(wrong("the signature does not match; check the secret access key"));
     }
     Ok((user, header(&parts, "x-amz-target").unwrap_or_default().to_owned(), body))

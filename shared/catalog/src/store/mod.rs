@@ -1,6 +1,7 @@
 //! Objects under one folder or one bucket prefix, with a count of the requests made.
 
 mod bucket;
+mod far;
 mod folder;
 mod hedge;
 mod lent;
@@ -74,7 +75,8 @@ impl Store {
 
     /// The full name of an object, for people.
     pub fn locate(&self, key: &str) -> String {
-        format!("{}/{key}", self.location)
+        far::parts(key)
+            .map_or_else(|| format!("{}/{key}", self.location), |(location, _, key)| format!("{location}/{key}"))
     }
 
     pub fn is_local(&self) -> bool {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::{Backend, Store};
+use super::{Backend, Store, far};
 use crate::{Error, Result, Span, SqlState};
 
 /// Reading through a gap this long costs a function no more than a second request does.
@@ -37,6 +37,13 @@ type Answer = Shared<BoxFuture<'static, Result<Bytes>>>;
 impl Store {
     /// Reads a range with one request, and leaves it to the caller to verify. It may come back short.
     pub async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
+        if let Some((location, authority, key)) = far::parts(key) {
+            return self.outside(&location, &authority).await?.get_own_range(key, range).await;
+        }
+        self.get_own_range(key, range).await
+    }
+
+    async fn get_own_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
         if let Backend::Folder(folder) = &self.backend {
             self.meter.gets.fetch_add(1, Relaxed);
             return Ok(folder.read(key, Vec::from([range])).await?.swap_remove(0));
@@ -54,13 +61,13 @@ impl Store {
     /// goes on by itself until it is dropped.
     pub async fn read_all(&self, key: &str, spans: &[Span]) -> Result<Vec<Bytes>> {
         let parts = match &self.backend {
-            Backend::Folder(folder) => {
+            Backend::Folder(folder) if far::parts(key).is_none() => {
                 let ranges = merge(spans, 0);
                 let parts = folder.read(key, ranges.clone()).await?;
                 self.meter.gets.fetch_add(ranges.len() as u64, Relaxed);
                 covering(spans, &ranges, &parts)
             }
-            Backend::Bucket(_) => {
+            _ => {
                 let answers = self.ask(key, spans).await.map_err(Error::internal)?;
                 try_join_all(
                     answers.into_iter().map(|(start, answer)| answer.map(move |it| Ok::<_, Error>((start, it?)))),

@@ -122,7 +122,11 @@ impl Binder<'_> {
                     (sample.is_some(), "TABLESAMPLE"),
                     (args.is_some() && version.is_some(), "AS OF on a table function"),
                 ])?;
-                let name = TableName::versioned(name, version.as_ref())?;
+                let name = if args.is_some() {
+                    TableName::parse(name)?
+                } else {
+                    TableName::versioned(name, version.as_ref())?
+                };
                 let label = alias.as_ref().map_or(name.name.clone(), |alias| fold(&alias.name));
                 let rows = match args {
                     Some(args) if ZONE_LISTS.contains(&name.name.as_str()) && args.args.is_empty() => {

@@ -55,7 +55,7 @@ impl Binder<'_> {
             let is_marked = names.len() == 1 && names[0].quote_style.is_none() && [ELEMENTS, UNPIVOT].contains(&&*head);
             return is_marked.then(|| Iteration { source: source.clone(), of_object: head == UNPIVOT, alias });
         }
-        let is_relation = TableName::parse(name).is_ok_and(|table| {
+        let is_relation = TableName::versioned(name, None).is_ok_and(|table| {
             self.relations.contains_key(&table)
                 || table.is_bare() && self.with_queries.iter().any(|with| with.name == head)
         });

@@ -15,11 +15,11 @@ use crate::{IntoSql, Signature, TableName};
 /// Redshift's system permissions for what Mayfly does not have.
 #[rustfmt::skip]
 const REFUSED_POWERS: &[&str] = &[
-    "CREATE DATASHARE", "ALTER DATASHARE", "DROP DATASHARE", "CREATE LIBRARY", "DROP LIBRARY", "CREATE MODEL",
-    "DROP MODEL", "CREATE OR REPLACE PROCEDURE", "DROP PROCEDURE", "CREATE OR REPLACE EXTERNAL FUNCTION",
+    "CREATE LIBRARY", "DROP LIBRARY", "CREATE MODEL", "DROP MODEL", "CREATE OR REPLACE PROCEDURE", "DROP PROCEDURE",
+    "CREATE OR REPLACE EXTERNAL FUNCTION",
 ];
 const REFUSED_OBJECTS: &[&str] =
-    &["EXTERNAL TABLE", "EXTERNAL SCHEMA", "DATASHARE", "MODEL", "PROCEDURE", "ALL PROCEDURES", "COPY JOB", "TEMPLATE"];
+    &["EXTERNAL TABLE", "EXTERNAL SCHEMA", "MODEL", "PROCEDURE", "ALL PROCEDURES", "COPY JOB", "TEMPLATE"];
 
 #[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Grants {
@@ -53,7 +53,8 @@ pub struct Wanted {
 
 #[derive(Debug, Clone)]
 pub enum Securable {
-    Database,
+    Databases(Vec<String>),
+    Workgroups(Vec<String>),
     Language,
     Schemas(Vec<String>),
     Relations(Vec<TableName>),
@@ -237,7 +238,12 @@ fn securable(parser: &mut Parser) -> Result<Securable> {
     }
     parser.refuse("a grant on ", REFUSED_OBJECTS)?;
     if parser.eat("DATABASE") {
-        parser.list(|parser| check_database(&parser.name()?)).map(|_| Securable::Database)
+        parser.list(Words::name).map(Securable::Databases)
+    } else if parser.eat("WORKGROUP") {
+        parser.list(Words::name).map(Securable::Workgroups)
+    } else if parser.eat("DATASHARE") {
+        let message = "a grant on a datashare is not supported; give the consumer what SHOW DATASHARE POLICY prints";
+        Err(Error::new(mayfly_catalog::SqlState::FEATURE_NOT_SUPPORTED, message))
     } else if parser.eat("LANGUAGE") {
         match parser.name()?.as_str() {
             "sql" => Ok(Securable::Language),

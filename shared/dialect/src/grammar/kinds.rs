@@ -4,8 +4,8 @@ use strum::VariantNames;
 
 use super::{Control, Statement};
 use crate::{
-    Alteration, CopyJob, Cursor, External, FunctionStatement, Grants, History, PipelineStatement, Policies, Prepared,
-    Roles, Users, Verb,
+    Alteration, CopyJob, Cursor, Datashares, External, FunctionStatement, Grants, History, PipelineStatement, Policies,
+    Prepared, Roles, Users, Verb, Workgroups,
 };
 
 /// The variants of [`Statement`] that have kinds of their own, each with those and a pattern that finds which.
@@ -37,6 +37,7 @@ families! {
     Control: Control, it => it;
     CopyJob: CopyJob, it => it;
     Cursor: Cursor, it => it;
+    Datashares: Datashares, it => it;
     External: External, it => it;
     Function: FunctionStatement, it => it;
     Grants: Grants, it => it;
@@ -46,4 +47,5 @@ families! {
     Prepared: Prepared, it => it;
     Roles: Roles, it => it;
     Users: Users, it => it;
+    Workgroups: Workgroups, it => it;
 }

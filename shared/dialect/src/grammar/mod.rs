@@ -29,6 +29,7 @@ pub(crate) mod script;
 pub(crate) mod search;
 pub(crate) mod secrets;
 mod set;
+pub(crate) mod share;
 pub(crate) mod show;
 mod spellings;
 pub(crate) mod tokens;
@@ -39,6 +40,7 @@ pub(crate) mod user;
 mod vacuum;
 pub(crate) mod view;
 mod words;
+pub(crate) mod workgroup;
 
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -142,6 +144,8 @@ pub enum Statement {
     Roles(role::Roles),
     Grants(grant::Grants),
     Policies(policy::Policies),
+    Workgroups(workgroup::Workgroups),
+    Datashares(share::Datashares),
     Lock(Vec<TableName>),
     /// SET or RESET. The items of a list are joined by ", ".
     Set(Vec<Assignment>),
@@ -207,6 +211,9 @@ fn parse_all<T>(sql: &str, case: NameCase, rule: impl FnOnce(&mut Parser) -> Res
 }
 
 fn statement(parser: &mut Parser) -> Result<Statement> {
+    if let Some(statement) = share::parse(parser)? {
+        return Ok(Statement::Datashares(statement));
+    }
     parser.refuse("", REFUSED)?;
     if let Some(statement) = transaction::parse(parser)? {
         Ok(statement)
@@ -228,6 +235,8 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         Ok(Statement::Grants(statement))
     } else if let Some(statement) = policy::parse(parser)? {
         Ok(Statement::Policies(statement))
+    } else if let Some(statement) = workgroup::parse(parser)? {
+        Ok(Statement::Workgroups(statement))
     } else if let Some(statement) = function::parse(parser)? {
         Ok(Statement::Function(statement))
     } else if let Some(statement) = external::parse(parser)? {
@@ -277,7 +286,7 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
             return Ok(Statement::ShowCatalog(statement));
         }
         parser.refuse("SHOW ", OBJECTS)?;
-        parser.refuse("SHOW ", &["DATASHARES", "POLICIES", "RLS POLICIES", "MASKING POLICIES"])?;
+        parser.refuse("SHOW ", &["POLICIES", "RLS POLICIES", "MASKING POLICIES"])?;
         Ok(Statement::Show { name: set::setting_name(parser)? })
     } else if parser.eat("ALTER SCHEMA") {
         schema::alter(parser)

@@ -110,9 +110,9 @@ impl Labels {
             let head = names.first().unwrap_or(label);
             let own = if names.len() == 1 { plain.get(head).copied().unwrap_or(0) } else { usize::from(head == label) };
             if *self.counts.entry(head.clone()).or_default() > own {
-                doubtful.extend(TableName::from_parts(names));
+                doubtful.extend(TableName::in_any_database(names));
             } else {
-                TableName::from_parts(names)?;
+                TableName::in_any_database(names)?;
             }
         }
         Ok(doubtful)

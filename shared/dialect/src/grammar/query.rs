@@ -51,8 +51,8 @@ impl Query {
 
     /// What was found for one of its `tables`, or `None` if that is nothing and the name may be a path.
     pub fn unless_path<T>(&self, name: &TableName, found: Result<T>) -> Result<Option<T>> {
-        let is_missing =
-            |error: &Error| [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME].contains(&error.state);
+        let missing = [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME, SqlState::INVALID_CATALOG_NAME];
+        let is_missing = |error: &Error| missing.contains(&error.state);
         if self.may_be_path(name) && found.as_ref().is_err_and(is_missing) { Ok(None) } else { found.map(Some) }
     }
 

@@ -12,6 +12,9 @@ const HIDDEN: &str = "***";
 /// A shorter text may be in a message by chance, and is no secret worth having.
 const LEAST_SECRET_BYTES: usize = 4;
 
+/// Every match has one of these. Compiling the patterns would take a new process longer than a small query does.
+const HINTS: [&str; 7] = ["credentials", "_key", "session_token", "password", "@", "mayf", "mayt"];
+
 /// Each match has the secret as its one group. A quote that is never closed takes the rest of the text.
 static SECRETS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let gap = r"(?:\s|--[^\n]*|/\*.*?\*/)";
@@ -53,7 +56,10 @@ pub(super) fn kept_from(mut error: Error, sql: &str) -> Error {
 }
 
 fn secrets(sql: &str) -> impl Iterator<Item = Range<usize>> {
-    let found = SECRETS.iter().flat_map(|pattern| pattern.captures_iter(sql)).filter_map(|it| Some(it.get(1)?.range()));
+    let lower = sql.to_ascii_lowercase();
+    let patterns = if HINTS.iter().any(|hint| lower.contains(hint)) { &SECRETS[..] } else { &[] };
+    let found =
+        patterns.iter().flat_map(|pattern| pattern.captures_iter(sql)).filter_map(|it| Some(it.get(1)?.range()));
     found.sorted_by_key(|range| range.start)
 }
 

@@ -20,6 +20,7 @@ use mayfly_catalog::{
     ADMIN_ID, DATABASE_ID, Error, Object, Power, Principal, Privilege, Result, SqlState, TEMP_SCHEMA, Title,
     Transaction, User,
 };
+use mayfly_dialect::TableName;
 
 use crate::Session;
 use crate::login::dropped;
@@ -100,6 +101,17 @@ pub(crate) async fn require_usage(transaction: &Transaction, who: &Principal, sc
     match schema {
         Some(name) if !may_use_schema(transaction, who, name).await? => {
             Err(denied(who, format!("schema \"{name}\""), Privilege::Usage))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The same for a name of any kind. One in a shared database takes USAGE on that.
+pub(crate) async fn require_path(transaction: &mut Transaction, who: &Principal, name: &TableName) -> Result<()> {
+    let Some(name) = &name.database else { return require_usage(transaction, who, name.schema.as_deref()).await };
+    match transaction.shared_database(name).await? {
+        Some(it) if !transaction.present().title(it.id).await?.allows(who, Privilege::Usage) => {
+            Err(denied(who, format!("database \"{name}\""), Privilege::Usage))
         }
         _ => Ok(()),
     }

@@ -5,9 +5,9 @@
 
 use mayfly_catalog::{LANGUAGE_ID, Object, Power, Privilege, Result};
 use mayfly_dialect::{
-    Alter, Alteration, Change, ColumnChange, CopyJob, Cursor, Dml, External, FunctionStatement, Grants, History, Owner,
-    PipelineStatement, Policies, Prepared, RelationKind, Roles, SchemaChange, Signature, Statement, Subject, TableName,
-    Users,
+    Alter, Alteration, Change, ColumnChange, CopyJob, Cursor, Datashares, Dml, External, FunctionStatement, Grants,
+    History, Owner, PipelineStatement, Policies, Prepared, RelationKind, Roles, SchemaChange, ShareChange, Signature,
+    Statement, Subject, TableName, Users, Workgroups,
 };
 
 use super::{relation, title_of_schema};
@@ -91,6 +91,11 @@ impl Context<'_> {
             S::History(statement) => self.history(statement).await,
             S::CopyJob(statement) => self.job(statement).await,
             S::Pipeline(statement) => self.pipeline(statement).await,
+            S::Workgroups(Workgroups::Show) => Ok(()),
+            S::Workgroups(Workgroups::Create { .. } | Workgroups::Alter(..) | Workgroups::Drop { .. }) => {
+                self.require_superuser("workgroups")
+            }
+            S::Datashares(statement) => self.datashares(statement).await,
             S::Users(statement) => self.users(statement),
             S::Roles(statement) => self.roles(statement).await,
             S::Policies(
@@ -288,6 +293,23 @@ impl Context<'_> {
         };
         let Some(pipeline) = self.transaction.pipeline(name).await? else { return Ok(()) };
         self.require_owner(pipeline.owner, format!("pipeline \"{name}\""))
+    }
+
+    async fn datashares(&self, statement: &Datashares) -> Result<()> {
+        match statement {
+            Datashares::Create(_) => self.require_power(Power::CreateDatashare, "CREATE DATASHARE"),
+            // It gives away what others will make.
+            Datashares::Alter(_, ShareChange::IncludeNew(..)) => self.require_superuser("INCLUDENEW"),
+            Datashares::Alter(name, _) | Datashares::ShowPolicy(name) => {
+                self.require_share(name, Power::AlterDatashare).await
+            }
+            Datashares::Drop(name) => self.require_share(name, Power::DropDatashare).await,
+            // They query system tables.
+            Datashares::Show(_) | Datashares::Describe(_) => Ok(()),
+            Datashares::CreateDatabase { .. } | Datashares::DropDatabase { .. } => {
+                self.require_superuser("shared databases")
+            }
+        }
     }
 
     fn users(&self, statement: &Users) -> Result<()> {

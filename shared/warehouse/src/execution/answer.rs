@@ -11,11 +11,12 @@ use super::executor::Executor;
 use super::pages::{Fragment, PAGE_BYTES};
 use super::run::{Ending, Record, Run, RunId};
 use super::submit::cancelled;
-use crate::bill::Bill;
+use crate::bill::{Bill, Usage};
 use crate::{ResultColumn, Stats, Summary, TransactionStatus};
 
 /// Each costs a request, and they must all be read before the gateway gives up.
 const STATEMENTS_PER_ANSWER: usize = 50;
+const OVERHEAD_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Answer {
@@ -78,7 +79,14 @@ impl Executor {
     pub async fn read(mut self, id: RunId, page: PageId) -> Result<Answer> {
         let run = self.run(id);
         let outcome = self.wait(&run, Duration::ZERO).await?;
-        self.answer(&run, outcome, page).await
+        let answer = self.answer(&run, outcome, page).await?;
+        if let Some(payer) = self.payer.clone() {
+            let usage = Usage { gateway_requests: 1, ..self.take_usage() };
+            self.note_overhead(payer, usage);
+            // A PUT costs more than a look at a run does.
+            self.flush(if answer.next.is_none() { Duration::ZERO } else { OVERHEAD_AGE }).await;
+        }
+        Ok(answer)
     }
 
     pub(super) async fn answer(&self, run: &Run, mut outcome: Option<Record>, mut next: PageId) -> Result<Answer> {

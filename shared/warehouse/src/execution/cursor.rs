@@ -16,6 +16,8 @@ pub(super) struct Cursor<'a> {
     /// What the state machine will yet be charged if the run ends here.
     pub closing_transitions: u64,
     pub manner: Manner,
+    /// That of the statement's workgroup.
+    pub timeout: Option<Duration>,
     statements: Vec<&'a str>,
 }
 
@@ -27,7 +29,7 @@ impl<'a> Cursor<'a> {
         }
         let (started, context) = (script.submitted, script.before.clone());
         let manner = Manner { closes_session: script.is_direct || script.manner.closes_session, ..script.manner };
-        Ok(Self { run, position: 0, started, context, closing_transitions: 0, manner, statements })
+        Ok(Self { run, position: 0, started, context, closing_transitions: 0, manner, timeout: None, statements })
     }
 
     fn is_last(&self) -> bool {
@@ -38,14 +40,22 @@ impl<'a> Cursor<'a> {
         !self.is_last() && (self.manner.passes_failures || matches!(ending, Ending::Finished { .. }))
     }
 
-    pub fn request(&self) -> Request {
-        let (id, sql) = (format!("{}/{}", self.run.id, self.position), self.statements[self.position].to_owned());
-        Request { id, base: Some(self.context.base), sql }
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.run.id, self.position)
     }
 
-    /// What `statement_timeout` leaves to the statement.
+    pub fn request(&self) -> Request {
+        Request { id: self.id(), base: Some(self.context.base), sql: self.statements[self.position].to_owned() }
+    }
+
+    pub fn shown_sql(&self) -> &str {
+        self.statements[self.position].get(self.manner.own_bytes..).unwrap_or_default()
+    }
+
+    /// What `statement_timeout` and the workgroup leave to the statement.
     pub fn time_left(&self) -> Option<Duration> {
-        let limit = timeout::limit_for(self.statements[self.position], self.context.session.statement_timeout)?;
+        let least = self.timeout.into_iter().chain(self.context.session.statement_timeout).min();
+        let limit = timeout::limit_for(self.statements[self.position], least)?;
         Some(limit.saturating_sub((Utc::now() - self.started).to_std().unwrap_or_default()))
     }
 

@@ -80,7 +80,7 @@ impl Executor {
     }
 
     /// Hides the runs of other users.
-    pub async fn check_owner(&self, id: RunId, session: &Session) -> Result<()> {
+    pub async fn check_owner(&mut self, id: RunId, session: &Session) -> Result<()> {
         let run = self.run(id);
         let saved = match run.script().await {
             Ok((script, _)) => script.before.session,
@@ -88,7 +88,11 @@ impl Executor {
             Err(error) if error == run.unknown() => run.read::<Record>(Run::OUTCOME).await?.after.session,
             Err(error) => return Err(error),
         };
-        if saved.load(&run).await?.login_id() == session.login_id() { Ok(()) } else { Err(run.unknown()) }
+        if saved.load(&run).await?.login_id() != session.login_id() {
+            return Err(run.unknown());
+        }
+        self.payer = Some(saved.payer);
+        Ok(())
     }
 
     /// Asks a run to stop. It may finish first.
@@ -126,7 +130,10 @@ impl Executor {
         let mut cursor = Cursor::new(run.clone(), &script)?;
         match self.resume(&mut cursor, 0).await? {
             Some(outcome) => Ok(Some(outcome)),
-            None => self.abandon(&mut cursor, reason).await.map(Some),
+            None => {
+                self.recover_usage(&mut cursor).await?;
+                self.abandon(&mut cursor, reason).await.map(Some)
+            }
         }
     }
 }

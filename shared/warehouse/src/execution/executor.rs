@@ -13,7 +13,9 @@ use super::run::{Ending, Record, Run, RunId, Script, Wave, shortened};
 use super::saved::Saved;
 use super::watch::{Attempt, Watch};
 use crate::bill::{Function, Usage};
+use crate::journal::Payer;
 use crate::loads::Chronicle;
+use crate::tab::Marks;
 use crate::{Request, Session, Step, Summary, Warehouse};
 
 /// The tag of the empty commit that takes the id of a statement that was given up.
@@ -34,6 +36,8 @@ pub struct Settings {
     pub step: Duration,
     /// How long a run may take. The state machine's own timeout is longer, so that the steps can report this one.
     pub run: Duration,
+    /// The process is a server, and outlasts its requests.
+    pub is_lasting: bool,
 }
 
 impl Default for Settings {
@@ -45,6 +49,7 @@ impl Default for Settings {
             patience: Duration::ZERO,
             step: Duration::from_secs(60),
             run: Duration::from_secs(6 * 3600),
+            is_lasting: false,
         }
     }
 }
@@ -70,7 +75,10 @@ pub struct Executor {
     pub(super) invocation: Invocation,
     /// What the current statement has used, but for time and requests since `measured`.
     pub(super) usage: Usage,
-    measured: (Instant, Requests),
+    pub(super) measured: (Instant, Requests),
+    /// What earlier steps have passed on of the statement, until its tab is opened.
+    pub(super) marks: Marks,
+    pub(super) payer: Option<Payer>,
     /// For the first statement.
     pub(super) read_ahead: Option<Snapshot>,
 }
@@ -78,11 +86,13 @@ pub struct Executor {
 impl Executor {
     pub fn new(warehouse: &Warehouse, settings: &Settings, invocation: Invocation) -> Self {
         Self {
-            warehouse: warehouse.metered(),
+            warehouse: Warehouse { tab: None, progress: Default::default(), ..warehouse.metered() },
             settings: settings.clone(),
             invocation,
             usage: Usage { invocations: 1, ..Usage::default() },
             measured: (invocation.started, Requests::default()),
+            marks: Marks::default(),
+            payer: None,
             read_ahead: None,
         }
     }
@@ -94,9 +104,8 @@ impl Executor {
     /// Returns what the current statement has used, and starts counting afresh.
     pub(super) fn take_usage(&mut self) -> Usage {
         let (now, requests) = (Instant::now(), self.warehouse.store().requests());
-        let (then, earlier) = std::mem::replace(&mut self.measured, (now, requests));
-        let requests = Requests { gets: requests.gets - earlier.gets, puts: requests.puts - earlier.puts };
-        self.usage += Usage::of_work(self.settings.function, now - then, requests);
+        self.usage += self.unmeasured(now, requests);
+        self.measured = (now, requests);
         std::mem::take(&mut self.usage)
     }
 
@@ -109,6 +118,7 @@ impl Executor {
         while let Some(record) = cursor.run.get(&cursor.record_name()).await? {
             // The attempt that wrote the record has billed all but this try.
             self.usage = Usage { invocations: 1, transitions: 1, ..Usage::default() };
+            self.marks = Marks::default();
             if let Some(outcome) = cursor.pass(record).await? {
                 return Ok(Some(outcome));
             }
@@ -119,12 +129,32 @@ impl Executor {
     /// Runs statements until the run ends, one fans out, or `pause` has passed.
     pub(super) async fn advance(&mut self, cursor: &mut Cursor<'_>, pause: Instant, watch: Watch) -> Result<Reached> {
         loop {
+            let newest = match self.read_ahead.take() {
+                Some(newest) => Some(newest),
+                None => self.warehouse.catalog.snapshot().await.ok(),
+            };
+            self.tab(cursor, newest.as_ref()).await?;
+            self.read_ahead = newest;
             let planning = Box::pin(self.planning(cursor).await?);
-            let attempt = watch.over_statement(cursor, planning).await?;
+            let attempt = self.attempt(cursor, watch, planning).await?;
             match self.conclude(cursor, attempt).await? {
                 Reached::Statement if Instant::now() < pause => {}
                 reached => return Ok(reached),
             }
+        }
+    }
+
+    /// Does `work` on the cursor's statement, unless that comes to cost too much.
+    pub(super) async fn attempt(
+        &self,
+        cursor: &Cursor<'_>,
+        watch: Watch,
+        work: futures::future::BoxFuture<'static, Result<Stepped>>,
+    ) -> Result<Attempt<Stepped>> {
+        tokio::select! {
+            biased;
+            attempt = watch.over_statement(cursor, work) => attempt,
+            error = self.warehouse.guard_cost(|| self.spent_usd()) => Ok(Attempt::Interrupted(error)),
         }
     }
 
@@ -153,6 +183,7 @@ impl Executor {
                 cursor.save(&session).await?;
                 finished(summary, pages)?
             }
+            Attempt::Failed(error) if error.state == SqlState::QUEUED => return Ok(Reached::Queue),
             Attempt::Failed(error) => {
                 self.remember_load(cursor).await?;
                 Ending::Failed(shortened(error))
@@ -189,7 +220,7 @@ impl Executor {
 
     /// Records how the current statement ended, unless another attempt has. Returns the outcome if the run is over.
     pub(super) async fn record(&mut self, cursor: &mut Cursor<'_>, mut ending: Ending) -> Result<Option<Record>> {
-        let goes_on = cursor.goes_on_after(&ending);
+        let (goes_on, tab) = (cursor.goes_on_after(&ending), self.tab(cursor, None).await?);
         if matches!(ending, Ending::Failed(_)) && cursor.context.session.transaction.is_some() {
             self.fail_transaction(cursor).await?;
         }
@@ -200,9 +231,10 @@ impl Executor {
         } else {
             self.usage.transitions += cursor.closing_transitions;
         }
-        // The record's own write is on the bill that it holds, and so not on the next.
+        // The writes of the record and of the account are on the bill that they hold, and so not on the next.
         let mut usage = self.take_usage();
         usage.s3_puts += 1;
+        usage += self.closing_usage(&tab);
         if matches!(&ending, Ending::Finished { summary, .. } if summary.stats.result_cache_hit) {
             usage.result_cache_hits += 1;
         }
@@ -212,6 +244,8 @@ impl Executor {
             summary.stats.elapsed_ms = (Utc::now() - cursor.started).as_seconds_f64().max(0.0) * 1000.0;
             summary.stats.cost_usd = bill.cost_usd;
         }
+        self.close_tab(&tab, cursor, &ending, bill).await;
+        self.warehouse.tab = None;
         let record = Record { position: cursor.position, ending, ended: Utc::now(), warning, bill, after };
         let written = cursor.run.create(&cursor.record_name(), record).await;
         self.measured.1 = self.warehouse.store().requests();
@@ -281,6 +315,8 @@ pub(super) enum Reached {
     /// The start of the cursor's statement.
     Statement,
     Wave(Wave),
+    /// The cursor's statement waits for its turn in its workgroup.
+    Queue,
     /// The cursor's statement was cut short, and may have committed.
     Deadline,
     End(Record),

@@ -33,7 +33,8 @@ impl InProcess {
     pub fn new(warehouse: Warehouse) -> Self {
         let usual = Settings::default();
         let function = warehouse.equivalent_function();
-        let settings = Settings { function, handover: Duration::ZERO, patience: usual.handover, ..usual };
+        let settings =
+            Settings { function, handover: Duration::ZERO, patience: usual.handover, is_lasting: true, ..usual };
         Self {
             warehouse,
             settings,
@@ -97,11 +98,12 @@ impl Executor {
             reached = match reached {
                 Reached::End(_) => return Ok(()),
                 Reached::Deadline => return Err(self.run_too_long()),
-                Reached::Statement => self.advance(cursor, watch.deadline, watch).await?,
+                Reached::Statement | Reached::Queue => self.advance(cursor, watch.deadline, watch).await?,
                 Reached::Wave(wave) => match self.warehouse.stack_for(&cursor.request().sql) {
                     Some(stack) => {
                         // The state machine passes over the statements that have a record.
                         stack.start(cursor.run.id).await?;
+                        self.warehouse.tab = None;
                         while self.wait(&cursor.run, HEARTBEAT).await?.is_none() {
                             if std::time::Instant::now() > watch.deadline {
                                 return Err(self.run_too_long());
@@ -122,7 +124,7 @@ impl Executor {
             let summary = warehouse.run_waves(&mut session, wave.job, wave.duties, &mut pages).await?;
             Ok((Step::Done(summary), pages.finish().await?, session))
         };
-        let attempt = watch.over_statement(cursor, Box::pin(waves)).await?;
+        let attempt = self.attempt(cursor, watch, Box::pin(waves)).await?;
         self.warehouse.discard(vec![scratch_folder(&cursor.request())]).await;
         self.conclude(cursor, attempt).await
     }

@@ -14,11 +14,13 @@ use super::executor::{Executor, Reached};
 use super::fault::Fault;
 use super::group::out_of_time;
 use super::pages::PageWriter;
-use super::round::{Collected, MOST_GROUPS, Returns, Roster, Round};
+use super::purse::Purse;
+use super::round::{Collected, MOST_GROUPS, Ration, Returns, Roster, Round};
 use super::run::{Ending, Handover, Record, Run, RunId, Script};
 use super::saved::Saved;
 use super::watch::{Attempt, Watch};
 use crate::bill::Usage;
+use crate::tab::Marks;
 use crate::timeout::timed_out;
 
 /// Step Functions allows 256 KiB. The rest is for what the machine wraps around a state, a caught error included.
@@ -36,6 +38,9 @@ pub(super) const EVENTS_PER_RETRY: u64 = 3;
 const EVENTS_PER_ROUND: u64 = 3 * EVENTS_PER_CALL;
 /// The Choice after the last step, the final state, and the execution's end, which is charged like one.
 pub(super) const CLOSING_TRANSITIONS: u64 = 3;
+/// The longer a statement has waited, the less often it asks for its turn.
+const QUEUE_PAUSE_SECONDS: (u64, u64) = (1, 15);
+const EVENTS_PER_WAIT: u64 = 2;
 
 /// What a step is called with.
 #[derive(Clone, Debug)]
@@ -54,10 +59,16 @@ pub enum State {
         id: RunId,
         progress: Progress,
     },
+    /// Wait so long, and plan again.
+    Queue {
+        id: RunId,
+        progress: Progress,
+        seconds: u64,
+    },
     Wave {
         id: RunId,
         progress: Progress,
-        /// When `statement_timeout` ends the statement.
+        /// When the statement times out.
         until: Option<DateTime<Utc>>,
         #[serde(flatten)]
         round: Round,
@@ -80,6 +91,8 @@ pub struct Progress {
     started: DateTime<Utc>,
     /// What the statement has used so far.
     usage: Usage,
+    #[serde(default)]
+    marks: Marks,
     /// The length of the execution's history.
     events: u64,
     /// How many groups the account seems to have room for.
@@ -123,6 +136,7 @@ impl Executor {
         let mut progress = progress.unwrap_or_else(|| Progress::at_start(&script));
         (cursor.started, cursor.closing_transitions) = (progress.started, CLOSING_TRANSITIONS);
         self.usage += progress.usage;
+        self.marks = progress.marks;
         progress.events += self.charge(input.retries, &action);
 
         let deadline = self.invocation.deadline.min(Instant::now() + self.remaining(&script));
@@ -142,15 +156,34 @@ impl Executor {
             _ if self.remaining(&script).is_zero() => self.run_too_long(),
             Next::Abandon(reason) => reason,
             Next::Statement => return Ok(self.next_statement(&cursor, progress)),
-            Next::Round(_) if progress.events + EVENTS_PER_ROUND > HISTORY_EVENTS => history_is_full(),
-            Next::Round(roster) => {
-                let round = roster.deal(&cursor.run, progress.width, progress.events).await?;
-                let (id, until) = (cursor.run.id, cursor.time_left().map(|left| Utc::now() + left));
-                return Ok(State::Wave { id, progress: self.progress_at(&cursor, progress), until, round });
+            Next::Queue if progress.events < CONTINUATION_EVENTS => {
+                let seconds =
+                    (self.marks().queue_time().as_secs() / 8).clamp(QUEUE_PAUSE_SECONDS.0, QUEUE_PAUSE_SECONDS.1);
+                (self.usage.transitions, progress.events) =
+                    (self.usage.transitions + 1, progress.events + EVENTS_PER_WAIT);
+                return Ok(State::Queue { id: cursor.run.id, progress: self.progress_at(&cursor, progress), seconds });
             }
+            Next::Queue => return Ok(self.next_statement(&cursor, progress)),
+            Next::Round(_) if progress.events + EVENTS_PER_ROUND > HISTORY_EVENTS => history_is_full(),
+            Next::Round(roster) => match self.begin_round(&mut cursor, roster, progress).await {
+                Err(error) if error.state == SqlState::CONFIGURATION_LIMIT_EXCEEDED => error,
+                state => return state,
+            },
         };
         let outcome = self.abandon(&mut cursor, reason).await?;
         Ok(self.ending(&cursor.run, &script, outcome))
+    }
+
+    /// Fails if the statement may cost no more.
+    async fn begin_round(&mut self, cursor: &mut Cursor<'_>, roster: Roster, progress: Progress) -> Result<State> {
+        let (tab, workers) = (self.tab(cursor, None).await?, self.warehouse.hire(roster.waiting()).await?);
+        tab.check_cost(self.spent_usd())?;
+        let ration = Ration { workers, usd: tab.marks().allowance_usd.map(|usd| usd - self.spent_usd()) };
+        let round = roster.deal(&cursor.run, progress.width, progress.events, ration).await?;
+        let (id, until) = (cursor.run.id, cursor.time_left().map(|left| Utc::now() + left));
+        let mut progress = self.progress_at(cursor, progress);
+        self.leave_usage(cursor, &mut progress.usage).await?;
+        Ok(State::Wave { id, progress, until, round })
     }
 
     /// Adds what the machine has done since the last step to the usage. Returns the events that this made.
@@ -180,7 +213,13 @@ impl Executor {
     }
 
     fn progress_at(&mut self, cursor: &Cursor<'_>, progress: Progress) -> Progress {
-        Progress { position: cursor.position, started: cursor.started, usage: self.take_usage(), ..progress }
+        Progress {
+            position: cursor.position,
+            started: cursor.started,
+            usage: self.take_usage(),
+            marks: self.marks(),
+            ..progress
+        }
     }
 
     /// Finds the run that a state belongs to. If the state is SQL, stores it as a run first.
@@ -204,11 +243,13 @@ impl Executor {
         progress: &mut Progress,
         watch: Watch,
     ) -> Result<Next> {
+        let tab = self.tab(cursor, None).await?;
         let (job, outcomes) = match returns.collect(&cursor.run, &mut progress.width).await? {
             Collected::Complete(job, outcomes) => (job, outcomes),
             Collected::GivenUp(reason) => return Ok(Next::Abandon(reason)),
             Collected::Stopped => {
                 let reason = cursor.run.stop_reason().await?.unwrap_or_else(|| Error::internal("a task has no output"));
+                let reason = if reason == Purse::error() { tab.overspent() } else { reason };
                 return Ok(self.conclude(cursor, Attempt::Failed(reason)).await?.into());
             }
             Collected::Unfinished(roster) => {
@@ -222,7 +263,7 @@ impl Executor {
             let step = warehouse.merge(&mut session, &job, &outcomes, &mut pages).await?;
             Ok((step, pages.finish().await?, session))
         };
-        let attempt = watch.over_statement(cursor, Box::pin(merging)).await?;
+        let attempt = self.attempt(cursor, watch, Box::pin(merging)).await?;
         Ok(self.conclude(cursor, attempt).await?.into())
     }
 
@@ -269,11 +310,11 @@ impl Executor {
 
 impl Progress {
     fn at_start(script: &Script) -> Self {
-        let (position, started, usage) = match script.handover {
-            Some(Handover { position, started, usage, .. }) => (position, started, usage),
-            None => (0, script.submitted, Usage::default()),
+        let (position, started, usage, marks) = match script.handover {
+            Some(Handover { position, started, usage, marks, .. }) => (position, started, usage, marks),
+            None => (0, script.submitted, Usage::default(), Marks::default()),
         };
-        Self { position, started, usage, events: 0, width: MOST_GROUPS }
+        Self { position, started, usage, marks, events: 0, width: MOST_GROUPS }
     }
 }
 
@@ -286,6 +327,7 @@ enum Action {
 /// What follows a step's work.
 enum Next {
     Statement,
+    Queue,
     Round(Roster),
     Abandon(Error),
     End(Box<Record>),
@@ -295,6 +337,7 @@ impl From<Reached> for Next {
     fn from(reached: Reached) -> Self {
         match reached {
             Reached::Statement => Self::Statement,
+            Reached::Queue => Self::Queue,
             Reached::Wave(wave) => Self::Round(wave.into()),
             Reached::Deadline => Self::Abandon(out_of_time()),
             Reached::End(outcome) => Self::End(Box::new(outcome)),

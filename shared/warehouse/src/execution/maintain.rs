@@ -180,6 +180,11 @@ impl Executor {
     /// Collects garbage and reports. The execution fails if any part of it has, so that an alarm can be set on that.
     async fn come_home(&mut self, run: &Run, mut tour: Tour, mut mark: Mark) -> Result<MaintainState> {
         let garbage = if tour.is_thorough { Some(self.collect().await?) } else { None };
+        let tending = async {
+            self.warehouse.tend_journal().await?;
+            self.warehouse.catalog.refresh_shares(None).await
+        };
+        let tended = tending.await;
         let is_tended = tour.errands.is_empty() && tour.reports.iter().all(|it| it.outcome == Outcome::Done);
         let before = (mark.tended, mark.thorough_at, mark.busy);
         match (is_tended, tour.is_thorough) {
@@ -203,6 +208,7 @@ impl Executor {
         }
         let mut errors: Vec<_> = tour.reports.iter().filter_map(Report::error).collect();
         errors.extend(garbage.clone().and_then(Result::err));
+        errors.extend(tended.map_err(shortened).err());
         if let Some(Error { state, message }) = errors.first() {
             let report = location.map(|location| format!("; every chore is in {location}")).unwrap_or_default();
             return Ok(MaintainState::Fail(Error::new(

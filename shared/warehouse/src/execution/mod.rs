@@ -10,10 +10,12 @@
 //! work/ID/groups/ATTEMPT         the tasks or the outputs of groups that are too many for a state
 //! work/ID/rolls/, dismissed/     empty marks: the tasks that are still running, and those that a hedge has ended
 //! work/ID/stop.json              why the run must stop: it was cancelled, or a task failed
-//! work/ID/alive.json             when the server that runs it last said so; the one object that is overwritten
+//! work/ID/coins/                 empty marks of what a round has spent
+//! work/ID/spent.json             what the statement had used at its last step; overwritten
+//! work/ID/alive.json             when the server that runs it last said so; overwritten
 //! ```
 //!
-//! Each object is created once and never changed, so the first attempt to write a record decides for all others,
+//! Each other object is created once and never changed, so the first attempt to write a record decides for all others,
 //! and a repeated step skips the statements that have one. A statement that committed but left no record is found
 //! in the commit log by its id. One that is given up gets an empty commit under that id first, so that no
 //! attempt can commit it after it has been reported as failed.
@@ -21,6 +23,7 @@
 //! A session's token is the id of its last run. If it has a transaction or temporary tables, the next run's id follows
 //! from the token, so that of all requests which bring one token only one can create the claim.
 
+mod account;
 mod answer;
 mod carried;
 mod cursor;
@@ -33,6 +36,7 @@ mod load;
 mod machine;
 mod maintain;
 mod pages;
+mod purse;
 mod round;
 mod run;
 mod saved;
@@ -56,4 +60,5 @@ pub use round::{Group, Report, Round};
 pub(crate) use run::shortened;
 pub use run::{Manner, RunId};
 pub use submit::Scheduler;
+pub(crate) use submit::cancelled;
 pub use worker::{Done, Functions, Mission, Task};

@@ -13,6 +13,7 @@ use super::carried::Carried;
 use super::fault::{Fault, throttled};
 use super::group::{Duty, Outcome};
 use super::machine::{EVENTS_PER_CALL, EVENTS_PER_RETRY, HISTORY_EVENTS};
+use super::purse::Purse;
 use super::run::{Run, RunId, Wave};
 use crate::Ticket;
 use crate::bill::{Function, Usage};
@@ -53,6 +54,13 @@ pub struct Group {
     pub at_once: usize,
     /// For a group of one task: the name of its stage's roll calls, and how many take part.
     pub(super) peers: Option<(RunId, usize)>,
+    pub(super) purse: Option<Purse>,
+}
+
+/// What a statement's workgroup allows a round.
+pub(super) struct Ration {
+    pub workers: usize,
+    pub usd: Option<f64>,
 }
 
 /// A leader's answer.
@@ -118,9 +126,16 @@ impl From<Wave> for Roster {
 }
 
 impl Roster {
+    pub fn waiting(&self) -> usize {
+        self.slots.iter().filter(|slot| matches!(slot, Slot::Waiting(_))).count()
+    }
+
     /// `width` is how many groups the account seems to have room for, and `events` the length of the history.
-    pub async fn deal(mut self, run: &Run, width: usize, events: u64) -> Result<Round> {
-        let most = width.min((HISTORY_EVENTS.saturating_sub(events) / EVENTS_LEFT_PER_GROUP) as usize).max(1);
+    pub async fn deal(mut self, run: &Run, width: usize, events: u64, ration: Ration) -> Result<Round> {
+        let most = width
+            .min((HISTORY_EVENTS.saturating_sub(events) / EVENTS_LEFT_PER_GROUP) as usize)
+            .min(ration.workers)
+            .max(1);
         let limit = if self.setbacks.losses >= LOSSES_BEFORE_SINGLES { most } else { usize::MAX };
         let waiting = self.slots.iter_mut().filter(|slot| matches!(slot, Slot::Waiting(_))).take(limit);
         let dealt = waiting.filter_map(|slot| match std::mem::replace(slot, Slot::Dealt) {
@@ -129,19 +144,22 @@ impl Roster {
         });
         let duties = dealt.collect_vec();
         let tasks = duties.len();
-        let count = if tasks <= most { tasks } else { tasks.div_ceil(WORKERS_PER_GROUP).min(most) };
+        let count = if tasks <= most { tasks } else { tasks.min(ration.workers).div_ceil(WORKERS_PER_GROUP).min(most) };
         let shares = (0..count).map(|at| duties[at * tasks / count..(at + 1) * tasks / count].to_vec()).collect_vec();
 
         let (folder, name) = (run.key("groups"), RunId::random());
         // A leader that is not throttled runs no task, and so is not killed.
         let workers = WORKERS_PER_GROUP * if self.setbacks.losses > 0 { count } else { MOST_GROUPS };
-        let at_once = (workers / count.max(1)).min(MOST_WORKERS_PER_LEADER);
+        let at_once = (workers.min(ration.workers) / count.max(1)).min(MOST_WORKERS_PER_LEADER);
+        // Each task that is a group by itself may be hedged.
+        let (has_roll_calls, purse) =
+            (count == tasks && tasks <= ration.workers / 2, ration.usd.map(|usd| Purse::new(usd, count)));
         let packed = Carried::pack_all(&run.store, &folder, shares.clone()).await?;
         let group = |(share, carried): (&Vec<Duty>, _)| {
             let Duty { stage, function, .. } = share[0];
             let peers = duties.iter().filter(|duty| duty.stage == stage).count();
-            let peers = (count == tasks).then(|| (RunId::derived(&format!("{name} {stage}")), peers));
-            Group { duties: carried, function, at_once, peers }
+            let peers = has_roll_calls.then(|| (RunId::derived(&format!("{name} {stage}")), peers));
+            Group { duties: carried, function, at_once, peers, purse }
         };
         let groups = shares.iter().zip(packed).map(group).collect();
         let slots = match tasks == self.slots.len() {

@@ -75,6 +75,9 @@ pub struct Manner {
     pub passes_failures: bool,
     /// The run began its own transaction, so a failure rolls that back.
     pub is_atomic: bool,
+    /// So many bytes before its one statement are ours, and are left out of the history.
+    #[serde(default)]
+    pub own_bytes: usize,
 }
 
 /// The right to continue a session. It has the script, so that the run can be ended if the API's function dies.
@@ -100,6 +103,8 @@ pub(super) struct Handover {
     pub position: usize,
     pub started: DateTime<Utc>,
     pub usage: Usage,
+    #[serde(default)]
+    pub marks: crate::tab::Marks,
     pub planned: Option<Carried<Wave>>,
     /// The build that planned the wave.
     pub revision: String,

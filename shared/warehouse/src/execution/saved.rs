@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::run::Run;
+use crate::journal::Payer;
 use crate::{Session, TransactionStatus};
 
 /// A session grows with every file that its transaction or its temporary tables have. Past this size it gets an object
@@ -20,6 +21,8 @@ pub(super) struct Saved {
     pub is_exclusive: bool,
     #[serde(default)]
     pub statement_timeout: Option<Duration>,
+    #[serde(default)]
+    pub payer: Payer,
     content: Content,
 }
 
@@ -65,7 +68,7 @@ impl Saved {
                 self.content = Content::Object { key, span };
             }
         }
-        self.statement_timeout = session.statement_timeout();
+        (self.statement_timeout, self.payer) = (session.statement_timeout(), Payer::of(session, 0));
         (self.transaction, self.is_exclusive) = (session.transaction(), !session.has_only_settings());
         Ok(())
     }

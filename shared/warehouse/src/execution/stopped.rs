@@ -53,6 +53,7 @@ impl Executor {
         let Some(script) = run.get::<Script>(Run::SCRIPT).await? else { return Ok(()) };
         let Ok(mut cursor) = Cursor::new(run, &script) else { return Ok(()) };
         if self.resume(&mut cursor, 0).await?.is_none() {
+            self.recover_usage(&mut cursor).await?;
             self.abandon(&mut cursor, reason).await?;
         }
         Ok(())

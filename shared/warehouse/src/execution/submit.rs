@@ -68,7 +68,7 @@ impl Executor {
         let wave = match self.advance(&mut cursor, pause, watch).await {
             Ok(Reached::End(outcome)) => return Ok(self.first_answer(&run, outcome).await),
             Ok(Reached::Wave(wave)) => Some(wave),
-            Ok(Reached::Statement | Reached::Deadline) => None,
+            Ok(Reached::Statement | Reached::Deadline | Reached::Queue) => None,
             Err(error) => {
                 tracing::warn!(id = %run.id, %error, "leaving the retry to the state machine");
                 None
@@ -83,7 +83,14 @@ impl Executor {
         let mut usage = self.take_usage();
         usage.s3_puts += 1;
         let Cursor { position, started, .. } = cursor;
-        let handover = Some(Handover { position, started, usage, planned, revision: self.settings.revision.clone() });
+        let handover = Some(Handover {
+            position,
+            started,
+            usage,
+            marks: self.marks(),
+            planned,
+            revision: self.settings.revision.clone(),
+        });
         let stored = Script { handover, is_attended: scheduler.attends(), ..script.clone() };
         let handing_over = async {
             run.create(Run::SCRIPT, stored).await?;
@@ -148,6 +155,6 @@ async fn claim(token: RunId, run: &Run, script: &Script) -> Result<()> {
     Err(Error::new(SqlState::OBJECT_IN_USE, message))
 }
 
-pub(super) fn cancelled() -> Error {
+pub(crate) fn cancelled() -> Error {
     Error::new(SqlState::QUERY_CANCELED, "the statement was cancelled")
 }

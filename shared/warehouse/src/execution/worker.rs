@@ -16,6 +16,7 @@ use super::carried::Carried;
 use super::executor::Executor;
 use super::fault::{Fault, out_of_room};
 use super::group::{Crew, Duty, Orders, Outcome, Reply, lead, out_of_time};
+use super::purse::Purse;
 use super::round::{Group, Report};
 use super::run::{Run, RunId};
 use super::watch::{Attempt, STOP_POLL_INTERVAL, Watch};
@@ -39,7 +40,7 @@ pub trait Functions: Sync {
 pub struct Mission {
     pub id: RunId,
     pub group: Group,
-    /// When `statement_timeout` ends the statement.
+    /// When the statement times out.
     pub until: Option<DateTime<Utc>>,
     pub retries: u64,
 }
@@ -76,6 +77,14 @@ impl Executor {
             name: RunId::random(),
             roll: group.peers.map(|(roll, _)| roll),
             used: Mutex::default(),
+            calls: Mutex::default(),
+        };
+        let spent_usd = || self.spent_usd() + self.warehouse.options.prices.bill(crew.usage()).cost_usd;
+        let emptied = async {
+            match group.purse {
+                Some(purse) => purse.emptied(&run, crew.name, spent_usd).await,
+                None => pending().await,
+            }
         };
         let peers = group.peers.map_or(1, |(_, peers)| peers);
         let orders = Orders { at_once: group.at_once, hedges: true, peers, deadline: Some(deadline.into()) };
@@ -85,6 +94,7 @@ impl Executor {
                 biased;
                 () = reached(until) => Err(Some(timed_out())),
                 led = lead(&crew, &duties, orders) => led.map_err(Some),
+                () = emptied => Err(Some(Purse::error())),
                 _ = run.stopped() => Err(None),
             },
         };
@@ -93,7 +103,7 @@ impl Executor {
             Err(Some(reason)) => run.stop(reason).await.map(|_| None)?,
             Err(None) => None,
         };
-        let workers = crew.used.into_inner();
+        let workers = *crew.used.lock();
         self.usage += workers;
         Ok(Report { outcomes, usage: self.take_usage(), retries })
     }
@@ -146,10 +156,21 @@ struct Stack<'a> {
     /// Of this one attempt at leading, whose dismissals must not reach the workers of the next.
     name: RunId,
     roll: Option<RunId>,
+    /// By the calls that have ended.
     used: Mutex<Usage>,
+    /// When the others began.
+    calls: Mutex<Vec<Instant>>,
 }
 
 impl Stack<'_> {
+    /// What its workers have used so far.
+    fn usage(&self) -> Usage {
+        let mut usage =
+            Usage::of_work(self.size, self.calls.lock().iter().map(Instant::elapsed).sum(), Requests::default());
+        usage += *self.used.lock();
+        usage
+    }
+
     fn dismissal(&self, duty: &Duty) -> String {
         format!("dismissed/{}", RunId::derived(&format!("{} {}", self.name, duty.task)))
     }
@@ -160,19 +181,20 @@ impl Crew for Stack<'_> {
     async fn call(&self, duty: &Duty, function: usize) -> Reply {
         let (started, dismissal) = (Instant::now(), self.dismissal(duty));
         let time = self.deadline.saturating_duration_since(started);
-        let mut tab = Tab { stack: self, started, usage: None };
+        self.calls.lock().push(started);
+        let mut call = Call { stack: self, started, usage: None };
         match self.functions.invoke(function, Task { id: self.run.id, task: duty.task.clone(), time, dismissal }).await
         {
             Ok(Done { result, usage }) => {
-                tab.usage = Some(usage);
+                call.usage = Some(usage);
                 reply(result)
             }
             Err(fault) if fault.is_throttling() => {
-                tab.usage = Some(Usage::default());
+                call.usage = Some(Usage::default());
                 Reply::Throttled
             }
             Err(fault) => {
-                tab.usage = Some(Usage::of_invocation(self.size, started.elapsed(), Requests::default()));
+                call.usage = Some(Usage::of_invocation(self.size, started.elapsed(), Requests::default()));
                 fault.overrun().map_or_else(|| Reply::Crashed(fault.explain()), |overrun| Reply::Ended(Err(overrun)))
             }
         }
@@ -206,14 +228,15 @@ fn reply(result: Result<Outcome>) -> Reply {
 }
 
 /// Puts a call on the bill however it ends. A worker that is not waited for is billed until it can have noticed.
-struct Tab<'a> {
+struct Call<'a> {
     stack: &'a Stack<'a>,
     started: Instant,
     usage: Option<Usage>,
 }
 
-impl Drop for Tab<'_> {
+impl Drop for Call<'_> {
     fn drop(&mut self) {
+        self.stack.calls.lock().extract_if(.., |started| *started == self.started).next();
         let time = self.started.elapsed() + STOP_POLL_INTERVAL;
         let estimate = || Usage::of_invocation(self.stack.size, time, Requests::default());
         *self.stack.used.lock() += self.usage.unwrap_or_else(estimate);

@@ -11,7 +11,7 @@ use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use serde::{Deserialize, Serialize};
 
 /// They only name a session's work. A query that asks for one is not cached.
-const LABELS: [&str; 2] = ["application_name", "query_group"];
+const LABELS: [&str; 3] = ["application_name", "query_group", "workgroup"];
 
 pub(super) type Digest = [u8; SHA256_OUTPUT_LEN];
 

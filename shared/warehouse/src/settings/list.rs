@@ -131,6 +131,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting("transaction_isolation", "serializable", ISOLATION),
     setting("transaction_read_only", "off", Values::Shown(|session| on_or_off(session.check_writable().is_err()))),
     setting("wlm_query_slot_count", "1", Integer(1, 50)),
+    setting("workgroup", mayfly_catalog::DEFAULT_WORKGROUP, Text),
 ];
 
 fn fanout(value: &str) -> Result<Option<usize>, String> {

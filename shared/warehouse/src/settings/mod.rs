@@ -23,6 +23,8 @@ const KEPT_BY_VIEWS: &[&str] = &[
     "enable_case_sensitive_super_attribute",
     "timezone",
 ];
+/// Those that a job or a pipeline keeps as well.
+const KEPT_BY_ROUTINES: [&str; 4] = ["fanout", "query_group", "search_path", "workgroup"];
 
 impl Session {
     /// As SET does. The name may be in any case.
@@ -106,6 +108,10 @@ impl Session {
         self.settings.get("statement_timeout")?.parse().ok().filter(|limit| *limit > 0).map(Duration::from_millis)
     }
 
+    pub(crate) fn workgroup(&self) -> String {
+        self.settings.get("workgroup").map_or(mayfly_catalog::DEFAULT_WORKGROUP, String::as_str).to_owned()
+    }
+
     pub(crate) fn settings_for_view(&self) -> BTreeMap<String, String> {
         let is_kept =
             |name: &str, value: &str| KEPT_BY_VIEWS.contains(&name) && find(name).is_ok_and(|it| it.default != value);
@@ -114,7 +120,7 @@ impl Session {
 
     /// For a job or a pipeline, whose statements must mean later what they mean now.
     pub(crate) fn settings_to_keep(&self) -> BTreeMap<String, String> {
-        let others = SETTINGS.iter().filter(|it| ["fanout", "search_path"].contains(&it.name) && it.is_changed(self));
+        let others = SETTINGS.iter().filter(|it| KEPT_BY_ROUTINES.contains(&it.name) && it.is_changed(self));
         self.settings_for_view().into_iter().chain(others.map(|it| (it.name.to_owned(), it.show(self)))).collect()
     }
 

@@ -29,6 +29,8 @@ pub(super) async fn append(
 
     // A temporary table's files go with its session.
     let mut can_borrow = !source.is_temporary() && !target.is_temporary();
+    // A consumer's storage policy reaches only the folder of the shared table.
+    can_borrow &= context.transaction.shares().await?.having(target.id).next().is_none();
     // The target's ids by the source's, and the source's columns that a file must have to read the same in both.
     let (mut ids, mut required) = (HashMap::new(), Vec::new());
     for column in &target.definition.columns {

@@ -22,6 +22,11 @@ pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) ->
             reads_temporary |= !query.may_be_path(&name) && check_late_name(context, &name).await? == TEMP_SCHEMA;
         } else {
             let Some(found) = query.unless_path(&name, context.relation(&name).await)? else { continue };
+            if let Found::Shared(..) = found {
+                return Err(Error::unsupported(format!(
+                    "a view of the shared table \"{name}\" without WITH NO SCHEMA BINDING"
+                )));
+            }
             reads_temporary |= matches!(&found, Found::Stored(object) if object.schema() == TEMP_SCHEMA);
             sources.push((name, found));
         }
@@ -62,7 +67,7 @@ async fn check_late_name<'n>(context: &mut Context<'_>, name: &'n TableName) -> 
             format!("a view WITH NO SCHEMA BINDING must give each relation's schema, and \"{name}\" has none");
         return Err(Error::new(SqlState::INVALID_OBJECT_DEFINITION, message));
     };
-    if !system::is_system(schema) {
+    if name.database.is_none() && !system::is_system(schema) {
         context.transaction.schema(schema).await?.ok_or_else(|| no_schema(schema))?;
     }
     Ok(schema)

@@ -31,6 +31,8 @@ mod schema;
 mod securable;
 mod select;
 mod set;
+mod share;
+mod share_policy;
 pub(crate) mod show_definition;
 pub(crate) mod sync;
 mod token;
@@ -38,6 +40,7 @@ mod truncate;
 pub(crate) mod unload;
 pub(crate) mod user;
 pub(crate) mod vacuum;
+mod workgroup;
 
 use std::sync::Arc;
 
@@ -65,6 +68,8 @@ pub(crate) struct Context<'a> {
     pub is_explaining: bool,
     /// A row policy applies to something that the statement reads.
     pub hides_rows: bool,
+    /// It reads a system table.
+    pub reads_catalog: bool,
 }
 
 /// What is left to do for a statement.
@@ -131,6 +136,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         }
         Statement::CreateView(view) => create_view::create(context, view).await,
         Statement::Cursor(statement) => cursor::cursor(context, statement).await,
+        Statement::Datashares(statement) => Box::pin(share::datashares(context, statement)).await,
         Statement::Drop { kind, names, if_exists, cascade } => {
             drop::drop(context, *kind, names, *if_exists, *cascade).await
         }
@@ -158,6 +164,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::Users(statement) => user::users(context, statement).await,
         Statement::Vacuum(statement) => vacuum::vacuum(context, statement).await,
         Statement::Unpublish(name) => publish::unpublish(context, name).await,
+        Statement::Workgroups(statement) => Box::pin(workgroup::workgroups(context, statement)).await,
     }
 }
 
@@ -179,6 +186,7 @@ impl<'a> Context<'a> {
             who,
             is_explaining: false,
             hides_rows: false,
+            reads_catalog: false,
         }
     }
 

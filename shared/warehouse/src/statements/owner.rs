@@ -13,6 +13,9 @@ impl Context<'_> {
         let id = self.transaction.new_id(schema);
         if schema != TEMP_SCHEMA {
             self.grant_defaults(id, schema, Scope::NewTables(self.who.id())).await?;
+            if power == Power::CreateTable {
+                self.share_new(id, schema).await?;
+            }
         }
         self.give(id, &Owner::CurrentUser).await.map(|()| id)
     }
@@ -39,6 +42,7 @@ pub(super) async fn check_owns_nothing(transaction: &mut Transaction, user: &Use
     let pipelines =
         transaction.pipelines().await?.into_iter().map(|it| (it.owner, format!("pipeline \"{}\"", it.name)));
     let roles = transaction.roles().await?.into_values().map(|it| (it.owner, format!("role \"{}\"", it.name)));
+    let shares = transaction.shares().await?.all.into_iter().map(|it| (it.owner, format!("datashare \"{}\"", it.name)));
     let databases = listing
         .external_databases
         .iter()
@@ -49,6 +53,7 @@ pub(super) async fn check_owns_nothing(transaction: &mut Transaction, user: &Use
         .chain(jobs)
         .chain(pipelines)
         .chain(roles)
+        .chain(shares)
         .chain(databases)
         .find(|(owner, _)| *owner == user.id)
         .map_or(Ok(()), |(_, owned)| {

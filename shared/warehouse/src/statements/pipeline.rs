@@ -32,7 +32,7 @@ pub(super) async fn pipeline(context: &mut Context<'_>, statement: &PipelineStat
         }
         PipelineStatement::Drop { name, if_exists, cascade } => {
             if !if_exists || transaction.pipeline(name).await?.is_some() {
-                drop_with_followers(transaction, name, *cascade).await?;
+                drop_with_followers(context, name, *cascade).await?;
             }
             Ok(Action::Commit("DROP PIPELINE"))
         }
@@ -224,7 +224,8 @@ async fn start_afresh(context: &mut Context<'_>, pipeline: &Pipeline) -> Result<
     Ok(())
 }
 
-async fn drop_with_followers(transaction: &mut Transaction, name: &str, cascade: bool) -> Result<()> {
+async fn drop_with_followers(context: &mut Context<'_>, name: &str, cascade: bool) -> Result<()> {
+    let transaction = &mut *context.transaction;
     let (mut doomed, mut others) = (vec![pipelines::find(transaction, name).await?], transaction.pipelines().await?);
     while let Some(pipeline) = doomed.pop() {
         doomed.extend(others.extract_if(.., |other| other.after.contains(&pipeline.id)));
@@ -235,7 +236,8 @@ async fn drop_with_followers(transaction: &mut Transaction, name: &str, cascade:
             );
             return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
         }
-        transaction.remove_pipeline(&pipeline).await?;
+        context.require_owner(pipeline.owner, format!("pipeline \"{}\"", pipeline.name))?;
+        context.transaction.remove_pipeline(&pipeline).await?;
     }
     Ok(())
 }

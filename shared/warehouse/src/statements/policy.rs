@@ -43,6 +43,9 @@ pub(super) async fn policies(context: &mut Context<'_>, statement: &Policies) ->
         Policies::Switch { table, if_exists, is_on, takes_any } => {
             if !if_exists || context.object_if(true, table).await?.is_some() {
                 let (object, protection) = protected(context, table).await?;
+                if *is_on || *takes_any {
+                    context.check_unshared(&object).await?;
+                }
                 let switched = Protection { hides_rows: *is_on, takes_any: *takes_any, is_sealed: false, ..protection };
                 context.transaction.set_protection(object.id(), switched);
             }
@@ -136,6 +139,7 @@ async fn attach(context: &mut Context<'_>, statement: &Attaching) -> Result<()> 
     let policy = find(context, statement.kind, &statement.name).await?;
     for table in &statement.tables {
         let (object, mut protection) = protected(context, table).await?;
+        context.check_unshared(&object).await?;
         let names = match policy.kind {
             PolicyKind::Rows => policy.inputs.iter().map(|(name, _)| name.clone()).collect(),
             PolicyKind::Masking => statement.inputs.clone().unwrap_or_else(|| statement.outputs.clone()),

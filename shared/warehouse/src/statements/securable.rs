@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::role::invalid;
 use super::{Context, function};
 use crate::access::{relation, require_usage};
-use crate::names::{Found, no_schema};
+use crate::names::{Found, no_database, no_schema};
 
 const ON_TABLES: &[Privilege] = &[Select, Insert, Update, Delete, References, Truncate, Alter, Drop];
 const ON_SCHEMAS: &[Privilege] = &[Usage, Create, Alter, Drop];
@@ -36,7 +36,20 @@ impl Context<'_> {
     pub(super) async fn targets(&mut self, on: &Securable, passes_system: bool) -> Result<Vec<Target>> {
         let mut targets = Vec::new();
         match on {
-            Securable::Database => targets.push(self.database()),
+            Securable::Databases(names) => {
+                for name in names.iter().filter(|name| *name != DATABASE) {
+                    let id = self.transaction.shared_database(name).await?.ok_or_else(|| no_database(name))?.id;
+                    targets.push(self.target(id, format!("database \"{name}\""), ADMIN_ID, &[Usage]));
+                }
+                targets.extend(names.iter().any(|name| name == DATABASE).then(|| self.database()));
+            }
+            Securable::Workgroups(names) => {
+                for name in names {
+                    let id =
+                        self.transaction.workgroup(name).await?.ok_or_else(|| crate::workgroups::missing(name))?.id;
+                    targets.push(self.target(id, format!("workgroup \"{name}\""), ADMIN_ID, &[Usage]));
+                }
+            }
             Securable::Language => targets.push(self.target(LANGUAGE_ID, "language sql".into(), ADMIN_ID, &[Usage])),
             Securable::Schemas(names) => {
                 for name in names {

@@ -12,24 +12,26 @@ const fn view(name: &'static str, columns: &'static str) -> SystemTable {
 
 pub(super) const TABLES: &[SystemTable] = &[
     table("pg_auth_members", 1261, "roleid oid, member oid, grantor oid, admin_option bool"),
-    table("pg_collation", 3456, "oid oid, collname name, collnamespace oid, collowner oid, collcollate name, collctype name"),
+    table(
+        "pg_collation",
+        3456,
+        "oid oid, collname name, collnamespace oid, collowner oid, collcollate name, collctype name",
+    ),
     table("pg_enum", 3501, "oid oid, enumtypid oid, enumsortorder float4, enumlabel name"),
     table("pg_extension", 3079, "oid oid, extname name, extowner oid, extnamespace oid, extversion text"),
     table("pg_inherits", 2611, "inhrelid oid, inhparent oid, inhseqno int4"),
     table("pg_opclass", 2616, "oid oid, opcmethod oid, opcname name, opcnamespace oid, opcintype oid, opcdefault bool"),
     table("pg_range", 3541, "rngtypid oid, rngsubtype oid"),
-    table("pg_trigger", 2620, "oid oid, tgrelid oid, tgname name, tgfoid oid, tgenabled char, tgisinternal bool, tgconstraint oid"),
+    table(
+        "pg_trigger",
+        2620,
+        "oid oid, tgrelid oid, tgname name, tgfoid oid, tgenabled char, tgisinternal bool, tgconstraint oid",
+    ),
     view("pg_matviews", "schemaname name, matviewname name, matviewowner name, ispopulated bool, definition text"),
     view(
         "stv_mv_info",
         "db_name name, schema name, name name, updated_upto_xid int8, is_stale char, owner_user_name name, state int4,
         autorewrite char, autorefresh char",
-    ),
-    view(
-        "svv_datashares",
-        "share_name name, share_id int4, share_owner int4, source_database name, consumer_database name, share_type name,
-        createdate timestamp, is_publicaccessible bool, share_acl text, producer_account name, producer_namespace name,
-        managed_by name",
     ),
     view(
         "svv_mv_info",

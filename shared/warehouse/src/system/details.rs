@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 use super::overview::{Overview, Relation};
+use super::table::Row;
 use crate::Warehouse;
 use crate::access::is_denial;
 use crate::loads::{self, Load};
@@ -36,6 +37,11 @@ pub(super) enum Detail {
     /// Each view's SQL.
     Queries,
     Flow(super::flows::Flow),
+    Journal(super::history::Part),
+    /// What the warehouse shares, and what others share with it.
+    SharedObjects,
+    /// Their boards.
+    Workgroups,
 }
 
 /// The maps are by the relation's OID.
@@ -46,6 +52,9 @@ pub(super) struct Details {
     /// By the table's id and its schema's.
     partitions: OnceCell<HashMap<(Uuid, Uuid), Partitions>>,
     pub flows: super::flows::Flows,
+    pub journal: super::history::Journal,
+    pub shared_objects: OnceCell<Vec<Row>>,
+    pub workgroups: OnceCell<Vec<Row>>,
     queries: OnceCell<HashMap<u32, String>>,
     loads: OnceCell<Vec<Load>>,
     findings: OnceCell<Vec<Load>>,
@@ -57,6 +66,15 @@ impl Overview {
         match detail {
             Detail::Files => details.files.get_or_try_init(|| self.load_files(transaction)).await.map(drop),
             Detail::Flow(flow) => self.load_flow(flow, transaction).await,
+            Detail::Journal(part) => self.load_journal(part, warehouse).await,
+            Detail::SharedObjects => details
+                .shared_objects
+                .get_or_try_init(|| self.load_shared_objects(warehouse, transaction))
+                .await
+                .map(drop),
+            Detail::Workgroups => {
+                details.workgroups.get_or_try_init(|| self.load_workgroups(warehouse)).await.map(drop)
+            }
             Detail::LateColumns => details
                 .late_columns
                 .get_or_try_init(|| self.load_columns(warehouse, transaction.clone()))

@@ -20,6 +20,7 @@ mod details;
 mod external;
 mod flows;
 mod functions;
+mod history;
 mod loads;
 mod lookups;
 mod oids;
@@ -28,6 +29,7 @@ mod privileges;
 mod relations;
 mod roles;
 mod schemas;
+mod shares;
 pub(crate) mod show;
 mod source;
 mod storage;
@@ -35,6 +37,7 @@ mod table;
 mod types;
 mod users;
 mod visibility;
+mod workgroups;
 
 pub(crate) use privileges::SHOWN as SHOWN_GRANTS;
 pub(crate) use source::Source;
@@ -52,14 +55,17 @@ const FAMILIES: &[&[SystemTable]] = &[
     external::TABLES,
     flows::TABLES,
     functions::TABLES,
+    history::TABLES,
     loads::TABLES,
     privileges::TABLES,
     relations::TABLES,
     roles::TABLES,
     schemas::TABLES,
+    shares::TABLES,
     storage::TABLES,
     types::TABLES,
     users::TABLES,
+    workgroups::TABLES,
 ];
 
 pub(crate) fn is_system(schema: &str) -> bool {

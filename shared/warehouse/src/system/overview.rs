@@ -7,8 +7,8 @@ use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use mayfly_catalog::{
     Column, DATABASE_ID, Distribution, ExternalSchema, ExternalTable, Function, Key, KeyKind, LANGUAGE_ID, Listing,
-    OUTSIDE_ID, Object, Policy, Power, Principal, Protection, Result, Role, TEMP_SCHEMA, Table, TableDefinition, Title,
-    Transaction, User, View,
+    OUTSIDE_ID, Object, Policy, Power, Principal, Protection, Result, Role, SharedDatabase, Shares, TEMP_SCHEMA, Table,
+    TableDefinition, Title, Transaction, User, View, Workgroup,
 };
 use mayfly_dialect::quote_name;
 use uuid::Uuid;
@@ -18,7 +18,8 @@ use super::oids::{self, Oids, Part};
 use super::visibility::{Unseen, shows_work_of};
 use super::{INFORMATION_SCHEMA, LISTED_TEMP_SCHEMA, PG_CATALOG, SystemTable};
 use crate::backends::Visit;
-use crate::{Session, names};
+use crate::bill::Prices;
+use crate::{Session, Warehouse, names};
 
 /// Owns the system's own objects. It is no user.
 pub(super) const SYSTEM_OWNER: (u32, &str) = (1, "mayfly");
@@ -33,6 +34,11 @@ pub(super) struct Overview {
     pub database: Title,
     pub language: Title,
     pub outside: Title,
+    pub workgroups: Vec<(Arc<Workgroup>, Title)>,
+    pub shares: Shares,
+    pub shared_databases: Vec<(Arc<SharedDatabase>, Title)>,
+    pub location: String,
+    pub prices: Prices,
     pub unseen: Unseen,
     pub visits: Vec<Visit>,
     pub database_comment: Option<String>,
@@ -107,7 +113,7 @@ impl Overview {
         transaction: &Transaction,
         session: &Session,
         who: Arc<Principal>,
-        mut visits: Vec<Visit>,
+        warehouse: &Warehouse,
     ) -> Result<Self> {
         let (mut listing, users) = (transaction.listing().await?, transaction.users().await?);
         let mut oids = Oids::default();
@@ -156,7 +162,8 @@ impl Overview {
             relation.number_parts(&mut oids);
         }
         let names = users.iter().map(|user| (user.id, user.name.clone()));
-        let mut unrecorded = transaction.clone();
+        let (mut unrecorded, mut visits) = (transaction.clone(), warehouse.backends.visits());
+        let (workgroups, databases) = (transaction.workgroups().await?, transaction.shared_databases().await?);
         visits.retain(|visit| shows_work_of(&who, visit.user_id) || who.has(Power::Cancel));
         let mut overview = Self {
             session: session.clone(),
@@ -167,6 +174,11 @@ impl Overview {
             database: listing.title(DATABASE_ID),
             language: listing.title(LANGUAGE_ID),
             outside: listing.title(OUTSIDE_ID),
+            workgroups: workgroups.iter().map(|it| (it.clone(), listing.title(it.id))).collect(),
+            shares: transaction.shares().await?,
+            shared_databases: databases.iter().map(|it| (it.clone(), listing.title(it.id))).collect(),
+            location: warehouse.store().location().into(),
+            prices: warehouse.options.prices,
             unseen: Unseen::default(),
             user_names: names.chain([(SYSTEM_OWNER.0, SYSTEM_OWNER.1.to_owned())]).collect(),
             users,

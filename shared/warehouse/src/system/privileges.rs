@@ -21,7 +21,7 @@ macro_rules! with_identity {
 
 pub(super) const TABLES: &[SystemTable] = &[
     SystemTable::view("svv_database_privileges", with_identity!("database_name name, ", ", privilege_scope name"), |overview| {
-        rows(overview, "DATABASE", |it| Some([row![DATABASE], it.identity(), row![it.class()?]].concat()))
+        rows(overview, "DATABASE", |it| Some([row![it.on.name], it.identity(), row![it.class()?]].concat()))
     }),
     SystemTable::view("svv_schema_privileges", with_identity!("namespace_name name, ", ", privilege_scope name"), |overview| {
         rows(overview, "SCHEMA", |it| Some([row![it.on.name], it.identity(), row![it.class()?]].concat()))
@@ -135,7 +135,7 @@ pub(crate) const SHOWN: SystemTable = SystemTable::view(
                     .concat(),
             )
         };
-        ["DATABASE", "SCHEMA", "TABLE", "FUNCTION", "LANGUAGE", "OUTSIDE"]
+        ["DATABASE", "SCHEMA", "TABLE", "FUNCTION", "LANGUAGE", "OUTSIDE", "WORKGROUP"]
             .iter()
             .flat_map(|kind| rows(overview, kind, row))
             .collect()
@@ -190,7 +190,11 @@ fn rows(overview: &Overview, kind: &'static str, row: impl Fn(&Seen) -> Option<R
     let held =
         |id, schema, name, title| Held { id, kind, schema, name, title, relation: None, arguments: String::new() };
     let all = match kind {
-        "DATABASE" => vec![held(mayfly_catalog::DATABASE_ID, None, DATABASE, &overview.database)],
+        "DATABASE" => {
+            let shared = overview.shared_databases.iter().map(|(it, title)| held(it.id, None, &it.name, title));
+            shared.chain([held(mayfly_catalog::DATABASE_ID, None, DATABASE, &overview.database)]).collect()
+        }
+        "WORKGROUP" => overview.workgroups.iter().map(|(it, title)| held(it.id, None, &it.name, title)).collect(),
         "LANGUAGE" => vec![held(mayfly_catalog::LANGUAGE_ID, None, "sql", &overview.language)],
         "OUTSIDE" => vec![held(mayfly_catalog::OUTSIDE_ID, None, "", &overview.outside)],
         "SCHEMA" => {

@@ -49,9 +49,9 @@ pub(super) const TABLES: &[SystemTable] = &[
     ),
     SystemTable::view(
         "svv_redshift_databases",
-        "database_name name, database_owner int4, database_type name = local, database_acl text,
+        "database_name name, database_owner int4, database_type name, database_acl text,
         database_options text = NULL, database_isolation_level name = Serializable",
-        |overview| vec![row![DATABASE, ADMIN_ID, joined(&acl(overview, &overview.database))]],
+        databases,
     ),
     SystemTable::view(
         "svv_redshift_schemas",
@@ -79,13 +79,19 @@ pub(super) const SHOWN: SystemTable = SystemTable::view(
 
 pub(super) const SHOWN_DATABASES: SystemTable = SystemTable::view(
     "databases",
-    "database_name name, database_owner int4, database_type name = local, database_acl text,
+    "database_name name, database_owner int4, database_type name, database_acl text,
     parameters text = NULL, database_isolation_level name = Serializable",
-    |overview| vec![row![DATABASE, ADMIN_ID, joined(&acl(overview, &overview.database))]],
+    databases,
 );
 
 fn database(overview: &Overview) -> Vec<Row> {
     vec![row![oids::DATABASE, DATABASE, ADMIN_ID, array(&acl(overview, &overview.database))]]
+}
+
+fn databases(overview: &Overview) -> Vec<Row> {
+    let shared = overview.usable_databases().map(|(it, title)| (it.name.as_str(), "shared", title));
+    let all = [(DATABASE, "local", &overview.database)].into_iter().chain(shared);
+    all.map(|(name, kind, title)| row![name, ADMIN_ID, kind, joined(&acl(overview, title))]).collect()
 }
 
 fn acl(overview: &Overview, title: &Title) -> Vec<String> {

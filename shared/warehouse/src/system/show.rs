@@ -26,6 +26,7 @@ pub(crate) async fn show(context: &mut Context<'_>, statement: &ShowCatalog) -> 
             let schema = match names::relation(&mut unrecorded, &context.session.schemas(), name).await? {
                 Found::Stored(object) => in_schema(object.schema()),
                 Found::System(table) => in_schema(table.schema),
+                shared => in_schema(shared.stored()?.schema()),
             };
             (
                 &columns::SHOWN,
@@ -48,6 +49,7 @@ pub(crate) async fn query(context: &mut Context<'_>, table: &'static SystemTable
     };
     let rows = Source::new(context.warehouse, context.transaction, context.session, &context.who).relation(table)?;
     context.transaction.keep_snapshot();
+    context.reads_catalog = true;
     let mut relations = Relations::new();
     relations.insert(TableName::bare("shown".into()), Named::Table(rows));
     context.answer(&query, &relations).await

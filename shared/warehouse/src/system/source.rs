@@ -43,8 +43,7 @@ impl Source {
     }
 
     pub(super) async fn overview(&self, detail: Option<Detail>) -> Result<&Overview> {
-        let load =
-            || Overview::load(&self.transaction, &self.session, self.who.clone(), self.warehouse.backends.visits());
+        let load = || Overview::load(&self.transaction, &self.session, self.who.clone(), &self.warehouse);
         let overview = self.overview.get_or_try_init(load).await?;
         if let Some(detail) = detail {
             overview.load_detail(detail, &self.warehouse, &self.transaction).await?;

@@ -12,6 +12,7 @@ use super::relations::each;
 use super::table::{Row, SystemTable};
 
 const BLOCK_BYTES: u64 = 1 << 20;
+const GB: f64 = (1u64 << 30) as f64;
 
 pub(super) const TABLES: &[SystemTable] = &[
     SystemTable::view(
@@ -43,6 +44,18 @@ pub(super) const TABLES: &[SystemTable] = &[
         },
     )
     .needing(Detail::Files, &["rows", "sorted_rows", "block_count"]),
+    SystemTable::view(
+        "sys_table_storage",
+        "schema_name name, table_name name, owner_name name, rows int8, files int8, bytes int8, monthly_cost_usd float8",
+        |overview| {
+            each(overview, |it| {
+                let bytes = it.table().filter(|_| overview.shows_size(it)).map(|_| overview.bytes(it))?;
+                let (owner, usd) = (overview.user_name(it.owner), bytes as f64 / GB * overview.prices.storage_gb_month);
+                Some(row![&it.schema.name, &it.name, owner, overview.live_rows(it), overview.files(it).len(), bytes, usd])
+            })
+        },
+    )
+    .needing(Detail::Files, &[]),
     SystemTable::view(
         "svv_delta_syncs",
         "schema_name name, table_name name, location text, version int8",

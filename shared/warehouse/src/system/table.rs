@@ -103,6 +103,7 @@ fn type_named(name: &str) -> Result<SqlType> {
         "int4" | "oid" => SqlType::Integer,
         "int8" => SqlType::BigInt,
         "float4" => SqlType::Real,
+        "float8" => SqlType::Double,
         "count" => SqlType::Decimal { precision: 38, scale: 0 },
         "ratio" => SqlType::Decimal { precision: 19, scale: 2 },
         "char" => SqlType::Varchar(1),
