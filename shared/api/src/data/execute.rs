@@ -60,7 +60,7 @@ impl Call<'_> {
         let passes_failures = asked.sqls.is_some() && asked.execution_mode == Some(Mode::AutoCommit);
         let is_atomic = statements.len() > 1 && !passes_failures && session.transaction().is_none();
         let (sql, positions) = script::join(&statements, is_atomic);
-        let manner = Manner { closes_session: session_id.is_none(), passes_failures, is_atomic };
+        let manner = Manner { closes_session: session_id.is_none(), passes_failures, is_atomic, ..Manner::default() };
         let (owner, created) = (self.caller.id, Utc::now());
         self.executor.start(id, sql, &session, manner, self.api.scheduler.as_ref()).await?;
         asked.hide_secrets(&statements);

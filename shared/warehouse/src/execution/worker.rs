@@ -80,11 +80,9 @@ impl Executor {
             calls: Mutex::default(),
         };
         let spent_usd = || self.spent_usd() + self.warehouse.options.prices.bill(crew.usage()).cost_usd;
-        let emptied = async {
-            match group.purse {
-                Some(purse) => purse.emptied(&run, crew.name, spent_usd).await,
-                None => pending().await,
-            }
+        let emptied = async || match group.purse {
+            Some(purse) => purse.emptied(&run, crew.name, spent_usd).await,
+            None => pending().await,
         };
         let peers = group.peers.map_or(1, |(_, peers)| peers);
         let orders = Orders { at_once: group.at_once, hedges: true, peers, deadline: Some(deadline.into()) };
@@ -94,7 +92,7 @@ impl Executor {
                 biased;
                 () = reached(until) => Err(Some(timed_out())),
                 led = lead(&crew, &duties, orders) => led.map_err(Some),
-                () = emptied => Err(Some(Purse::error())),
+                () = emptied() => Err(Some(Purse::error())),
                 _ = run.stopped() => Err(None),
             },
         };
