@@ -20,7 +20,7 @@ export function billPage() {
   const show = (index) => load(body, () => bill(...PERIODS[index]));
   const periods = PERIODS.map(([number, unit], index) => [index, `Last ${number} ${unit}s`]);
   show(2);
-  const note = h("span.quiet", "At list prices. Each user sees their own spending, and a superuser everybody's.");
+  const note = h("span.quiet", "Users see their own spending, and superusers everybody's.");
   return h("div.page", h("div.bar", h("h1", "Bill"), note, select("Period", periods, 2, show)), body);
 }
 

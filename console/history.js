@@ -36,6 +36,7 @@ export function historyPage(edit) {
   const search = h("input", {
     type: "search",
     placeholder: "SQL, user or workgroup",
+    size: 26,
     "aria-label": "Search",
     onchange: () => show({ text: search.value.trim() }),
   });
@@ -49,9 +50,11 @@ export function historyPage(edit) {
   return h("div.page", h("div.bar", h("h1", "History"), controls), h("section.card", list), detail);
 }
 
+/** Drivers send many SETs, which only a search shows. */
 function statements({ text, status, order }) {
   const tests = [
     "query_label <> 'console'",
+    !text && "NOT (status = 'success' AND query_text ~* '^(set|show) ')",
     status && `status = ${literal(status)}`,
     text && `strpos(lower(query_text || ' ' || username || ' ' || workgroup), lower(${literal(text)})) > 0`,
   ];

@@ -5,7 +5,7 @@ import { colour } from "./chart.js";
 import { h, hint, svg } from "./dom.js";
 import { bytes, count, counted, duration, instant, literal } from "./format.js";
 
-const BOX = { width: 196, height: 78, across: 40, down: 14 };
+const BOX = { width: 212, height: 94, across: 40, down: 14 };
 const TICKS = 4;
 
 /** `key` is a `statement_id` of the history. */
@@ -48,7 +48,7 @@ function graph(stages) {
     return svg("path", { d: `M${x} ${y}C${x + BOX.across / 2} ${y} ${to.x - BOX.across / 2} ${toY} ${to.x} ${toY}` });
   };
   const box = ({ stage, x, y }) => {
-    const steps = stage.step_name.replaceAll(", ", " › ");
+    const steps = stage.step_name.replaceAll(" ", "\u00a0").replaceAll(",\u00a0", " › ");
     const style = `left:${x}px;top:${y}px;width:${BOX.width}px;height:${BOX.height}px;--colour:${stage.colour}`;
     const heading = [h("b", `Stage ${stage.segment_id}`), h("small", `${counted(stage.tasks, "task")} · ${duration(stage.duration / 1e6)}`)];
     return h("div.stage", { style, title: [steps, ...volume(stage)].join("\n") }, h("div", heading), h("p", steps || "pass rows on"), h("small", volume(stage).at(-1)));
