@@ -51,3 +51,29 @@ psql_program() {
         fail "psql is needed: put it or micromamba on your PATH"
     fi
 }
+
+# Prints the path of MinIO's server.
+minio_program() {
+    if [ -x "$cache/minio/bin/minio" ]; then
+        echo "$cache/minio/bin/minio"
+    elif command -v minio; then
+        return
+    elif command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$cache/minio" --override-channels --channel conda-forge \
+            minio-server >&2 && echo "$cache/minio/bin/minio"
+    else
+        fail "MinIO is needed: put minio or micromamba on your PATH"
+    fi
+}
+
+# Prints the path of Chromium.
+chromium_program() {
+    if command -v chromium || command -v chromium-browser || command -v google-chrome; then
+        return
+    elif [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+        apt-get update >&2 && apt-get -o DPkg::Lock::Timeout=600 install --yes --no-install-recommends chromium >&2 &&
+            command -v chromium
+    else
+        fail "Chromium is needed: put chromium on your PATH"
+    fi
+}

@@ -89,7 +89,7 @@ fn check_finds_a_flipped_bit_anywhere_and_an_object_that_is_cut_or_lost() {
         sandbox.write(&object, &sound[..sound.len() - 1]);
         is_found("cut".into());
         fs::remove_file(sandbox.path(&object)).unwrap();
-        if !object.ends_with("/head") {
+        if !object.ends_with("/head") && !object.ends_with(".entries") {
             is_found("lost".into());
         }
         sandbox.write(&object, sound);

@@ -1,7 +1,5 @@
 //! `mayfly maintain` and `mayfly check`.
 
-use std::time::Duration;
-
 use indicatif::DecimalBytes;
 use mayfly_catalog::{Collected, Error, Progress, SqlState};
 use mayfly_warehouse::upkeep::{Outcome, Report};
@@ -35,7 +33,6 @@ pub async fn maintain(embedded: Embedded) -> Result<(), Stop> {
         collected = warehouse.maintain(&progress, tell) => collected?,
         canceled = interrupt::requested() => return Err(canceled.into()),
     };
-    warehouse.flush_journal(Duration::ZERO).await;
     let idle = if chores == 0 { "No table was due\n" } else { "" };
     let (objects, bytes) = (counted(objects, "object"), DecimalBytes(bytes));
     let printed = print_line(&format!("{idle}Deleted {objects} ({bytes}); history begins with commit {oldest_commit}"));

@@ -88,16 +88,18 @@ fn a_stack_that_does_not_start_fails_the_request() {
 }
 
 #[test]
-fn a_token_is_a_superusers_key_and_lasts_as_long() {
+fn a_token_is_a_users_key_and_lasts_as_long() {
     let mut server = Server::start(None);
     server.db.run("create user ann password disable createuser; create user bob password disable");
     let mut key_for = |name| server.db.run(&format!("create access key for {name}")).rows.remove(0);
     let (ann, bob) = (key_for("ann"), key_for("bob"));
     let (id, token) = (ann[0].as_deref().unwrap(), ann[1].as_deref().unwrap());
     let select = json!({"sql": "select 1"});
-    for wrong in ["", id, &format!("{id}_"), &format!("{token}x"), bob[1].as_deref().unwrap()] {
+    for wrong in ["", id, &format!("{id}_"), &format!("{token}x")] {
         assert_eq!(server.post(wrong, select.clone()).0, 401, "{wrong}");
     }
+    let denied = server.post(bob[1].as_deref().unwrap(), json!({"sql": "select * from t"}));
+    assert_eq!(denied.1["error"]["sqlstate"], "42501");
     let session = server.post(token, json!({"sql": "set fanout to 2"})).1["session"].clone();
     let url = format!("{}/{}", server.url, session.as_str().unwrap());
     for (request, status) in [

@@ -95,7 +95,7 @@ async fn a_scheduled_execution_looks_only_at_what_has_changed() {
     output(&rig, scheduled()).await;
     let idle = output(&rig, scheduled()).await;
     let usage = &idle["bill"]["usage"];
-    assert_eq!([&usage["invocations"], &usage["s3_gets"], &usage["s3_puts"]], [1, 2, 0], "{idle}");
+    assert_eq!([&usage["invocations"], &usage["s3_gets"], &usage["s3_puts"]], [1, 3, 1], "{idle}");
 
     make_due(&rig, &["a"]).await;
     let busy = output(&rig, scheduled()).await;

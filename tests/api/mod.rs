@@ -10,3 +10,4 @@ mod requests;
 pub mod rig;
 mod sessions;
 mod steps;
+mod workgroups;

@@ -111,9 +111,10 @@ async fn a_run_fails_if_the_state_machine_does_not_start() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_statement_is_billed_for_what_it_used() {
-    let prices = Prices::parse(r#"{"gb_second": 1, "transition": 10, "s3_put": 100}"#).unwrap();
+    let prices = Prices::parse(r#"{"gb_second": 1, "transition": 0.01, "s3_put": 0.1}"#).unwrap();
     let settings = Settings { function: Function { memory_mb: 3072, disk_mb: 1536 }, ..unhurried() };
     let rig = Rig::start_with(Handover::Runs, settings, Options { prices, ..Options::default() }).await;
+    rig.client.run("alter workgroup default set max_cost unlimited").await;
     let results = rig.client.run("select 1; set fanout to 2; select sum(n) from t").await;
     let used = |statement: &Value, name: &str| statement["bill"]["usage"][name].as_f64().unwrap();
     let cost = |statement: &Value| statement["bill"]["cost_usd"].as_f64().unwrap();
@@ -121,8 +122,8 @@ async fn each_statement_is_billed_for_what_it_used() {
         let seconds = used(statement, "function_ms") / 1000.0;
         assert!(seconds > 0.0 && (used(statement, "gb_seconds") - 3.0 * seconds).abs() < 1e-9);
         let expected = seconds * (3.0 + 3.09e-8)
-            + used(statement, "transitions") * 10.0
-            + used(statement, "s3_puts") * 100.0
+            + used(statement, "transitions") * 0.01
+            + used(statement, "s3_puts") * 0.1
             + used(statement, "s3_gets") * 4e-7
             + used(statement, "invocations") * 2e-7
             + used(statement, "gateway_requests") * 3.5e-6;
@@ -131,7 +132,7 @@ async fn each_statement_is_billed_for_what_it_used() {
     }
     let [small, _, fanned] = &results.statements[..] else { panic!() };
     let counts = |statement| ["invocations", "transitions", "gateway_requests"].map(|name| used(statement, name));
-    assert_eq!((counts(small), used(small, "s3_puts")), ([1.0, 0.0, 1.0], 1.0));
+    assert_eq!((counts(small), used(small, "s3_puts")), ([1.0, 0.0, 1.0], 2.0));
     assert_eq!(used(&rig.client.run("select 1").await.statements[0], "s3_gets"), 1.0);
     assert!(counts(fanned)[0] >= 4.0 && counts(fanned)[1] > counts(fanned)[0], "{fanned}");
     assert!((cost(&results.answer) - results.statements.iter().map(cost).sum::<f64>()).abs() < 1e-6);

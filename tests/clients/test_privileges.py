@@ -17,7 +17,8 @@ RULES = [[cell.strip() for cell in line.split(" | ")] for line in LINES if line 
 SETUP = """
     create user other password disable; create group g; create role r; create rls policy all_rows using (true);
     grant create on database dev to owner; grant read on location 's3://lake/' to owner;
-    set session authorization owner;
+    create role sharer; grant create datashare to role sharer; grant role sharer to owner;
+    set session authorization owner; create datashare d; create datashare spare;
     create schema s; create schema empty; create table s.t (n int); create table s.spare (n int);
     create table s.p (n int); publish table s.p;
     create function s.f() returns int stable as $$ select 1 $$ language sql;
@@ -32,6 +33,8 @@ SETUP = """
 EXCUSES = {
     "cancel 1": "no connection",
     "cancel pipeline p": "no run",
+    "create database x from datashare d of namespace 'nowhere/share/0'": "no datashare",
+    "show datashare policy d": "no storage policy",
     "drop access key 'none'": "no access key",
     "drop token 'none'": "no token",
 }
@@ -50,7 +53,9 @@ def credentials():
     for user in USERS[:-1]:
         as_admin(f"create user {user} password '{PASSWORD}'")
     as_admin(SETUP)
-    return {user: (as_admin(f"create token for {user}")[1], as_admin(f"create access key for {user}")) for user in USERS}
+    return {
+        user: (as_admin(f"create token for {user}")[1], as_admin(f"create access key for {user}")) for user in USERS
+    }
 
 
 def postgres(user, _, script):

@@ -149,6 +149,12 @@ impl Emulator {
         }
     }
 
+    /// The messages that CloudWatch's FilterLogEvents gives.
+    pub async fn logs(&self, filter: Value) -> Vec<String> {
+        let found = self.call("logs", "Logs_20140328.FilterLogEvents", filter).await;
+        found["events"].as_array().unwrap().iter().map(|event| event["message"].as_str().unwrap().into()).collect()
+    }
+
     pub async fn states(&self, action: &str, body: Value) -> Value {
         self.call("states", &format!("AWSStepFunctions.{action}"), body).await
     }

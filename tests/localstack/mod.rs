@@ -9,6 +9,7 @@ mod loading;
 mod serving;
 mod statements;
 mod storage;
+mod teams;
 mod tpch;
 mod transactions;
 mod unloading;

@@ -1,6 +1,7 @@
 //! A real `mayfly serve` on free loopback ports, and the clients that talk to it.
 
 mod catalog;
+mod console;
 mod copy;
 mod crowd;
 mod endings;
@@ -91,23 +92,31 @@ impl Server {
         self.command(&PSQL).args(["--no-psqlrc", "--no-password"]).args(arguments).output().unwrap().into()
     }
 
-    /// Runs a file of tests/clients. The first call installs the clients.
     #[track_caller]
     pub fn pytest(&self, file: &str) {
-        static PYTHON: LazyLock<String> = LazyLock::new(|| {
-            tool(r#"python_environment clients tests/clients/requirements.txt; echo "$cache/clients/bin/python""#)
-        });
-        self.pytest_with(&PYTHON, file);
+        pytest(|python| self.command(python), file);
     }
 
     #[track_caller]
     fn pytest_with(&self, python: &str, file: &str) {
-        let mut command = self.command(python);
-        command.args(["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--disable-warnings"]);
-        let Run { status, stdout, stderr } =
-            command.arg(format!("{ROOT}/tests/clients/{file}")).output().unwrap().into();
-        assert_eq!(status, Some(0), "{stdout}{stderr}");
+        run_pytest(self.command(python), file);
     }
+}
+
+/// Runs a file of tests/clients, by the command that `command` makes of Python's path. The first call installs the clients.
+#[track_caller]
+pub fn pytest(command: impl FnOnce(&str) -> Command, file: &str) {
+    static PYTHON: LazyLock<String> = LazyLock::new(|| {
+        tool(r#"python_environment clients tests/clients/requirements.txt; echo "$cache/clients/bin/python""#)
+    });
+    run_pytest(command(&PYTHON), file);
+}
+
+#[track_caller]
+fn run_pytest(mut python: Command, file: &str) {
+    python.args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--disable-warnings"]);
+    let Run { status, stdout, stderr } = python.arg(format!("{ROOT}/tests/clients/{file}")).output().unwrap().into();
+    assert_eq!(status, Some(0), "{stdout}{stderr}");
 }
 
 impl Drop for Server {
@@ -135,7 +144,7 @@ pub fn tool(script: &str) -> String {
 
 /// Waits for what the server does in its own time.
 #[track_caller]
-fn eventually(mut has_happened: impl FnMut() -> bool) {
+pub fn eventually(mut has_happened: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
     while !has_happened() {
         assert!(Instant::now() < deadline, "it has not happened");

@@ -139,6 +139,7 @@ pub async fn deploy(args: DeployArgs) -> Result<()> {
     if args.buckets.iter().chain(&args.watch).flatten().any(|name| !name.is_empty()) {
         eprintln!("For load jobs to start as files land, turn on \"Amazon EventBridge\" in each bucket's properties.");
     }
+    eprintln!("The console is at {endpoint}/console");
     match token {
         Some(_) => eprintln!("Keep the token: only its hash is stored, so it cannot be shown again."),
         None => eprintln!("The token is unchanged; --rotate-token makes a new one."),

@@ -39,6 +39,11 @@ impl Catalog {
         Self { store, shared: Arc::new(Shared { create: false, head: Mutex::default(), objects }) }
     }
 
+    /// Whether a warehouse has been found here.
+    pub fn is_found(&self) -> bool {
+        self.shared.head.lock().is_some()
+    }
+
     /// Whether the last head that was read has the reader feature.
     pub(crate) fn knows_feature(&self, name: &str) -> bool {
         self.shared.head.lock().as_ref().is_some_and(|(_, head)| head.has_feature(name))

@@ -65,8 +65,9 @@ impl Warehouse {
         }
         self.machine.results.forget_old();
         self.flush_journal(std::time::Duration::ZERO).await;
-        self.tend_journal().await?;
-        self.catalog.collect_garbage().await
+        let tended = self.tend_journal().await;
+        let collected = self.catalog.collect_garbage().await?;
+        tended.map(|()| collected)
     }
 
     /// What may be due, among the tables that have changed after commit `since`.

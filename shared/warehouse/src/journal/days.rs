@@ -16,7 +16,7 @@ use super::{Deed, Entry};
 use crate::Warehouse;
 use crate::bill::Usage;
 
-const FOLDER: &str = "history/days/";
+pub(super) const FOLDER: &str = "history/days/";
 const USAGE: &str = "usage";
 const AUDIT: &str = "audit";
 const DAYS_LIFE: TimeDelta = TimeDelta::days(400);

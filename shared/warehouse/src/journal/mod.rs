@@ -18,7 +18,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
-use mayfly_catalog::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use mayfly_catalog::{Error, Result, unseal};
 use mayfly_dialect::MAX_NAME_BYTES;
 use parking_lot::Mutex;
 
@@ -30,6 +31,7 @@ use crate::{Session, Warehouse};
 
 /// If the store takes none, the oldest go.
 const MOST_UNWRITTEN: usize = 100_000;
+const CHECKS_AT_ONCE: usize = 16;
 
 /// The entries that this process has not yet stored.
 #[derive(Default)]
@@ -46,7 +48,7 @@ impl Warehouse {
         let entries = {
             let mut unwritten = self.journal.unwritten.lock();
             let is_due = unwritten.front().is_some_and(|oldest| age.is_zero() || oldest.time + age <= Utc::now());
-            if is_due { std::mem::take(&mut *unwritten) } else { return }
+            if is_due && self.catalog.is_found() { std::mem::take(&mut *unwritten) } else { return }
         };
         let mut taken = Taken(&self.journal, entries);
         match objects::write(self.store(), taken.1.make_contiguous()).await {
@@ -75,6 +77,19 @@ impl Warehouse {
             unwritten.pop_front();
         }
         unwritten.push_back(Arc::new(entry));
+    }
+
+    /// The error of each object that fails its checksum. Nothing links to them, so none can be missed.
+    pub(crate) async fn check_journal(&self) -> Result<Vec<Error>> {
+        let store = self.store();
+        let listed = [store.list(objects::FOLDER).await?, store.list(days::FOLDER).await?].concat();
+        let keys = listed.iter().map(|object| object.location.to_string());
+        let keys: Vec<_> = keys.filter(|key| [".entries", ".usage", ".audit"].iter().any(|end| key.ends_with(end))).collect();
+        let check = |key: String| async move {
+            Ok::<_, Error>(store.get(&key).await?.and_then(|bytes| unseal(&bytes, &store.locate(&key)).err()))
+        };
+        let errors: Vec<_> = stream::iter(keys).map(check).buffered(CHECKS_AT_ONCE).try_collect().await?;
+        Ok(errors.into_iter().flatten().collect())
     }
 
     /// The newest `most` entries that are `wanted`, oldest first.

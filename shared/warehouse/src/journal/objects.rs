@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::Entry;
 
-const FOLDER: &str = "history/journal/";
+pub(super) const FOLDER: &str = "history/journal/";
 /// `2030-01-31T09`
 const HOUR_BYTES: usize = 13;
 const READS_AT_ONCE: usize = 64;
