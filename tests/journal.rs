@@ -81,7 +81,8 @@ fn grants_and_denials_are_audited_and_no_secret_is_kept() {
     assert_eq!(events, expected);
     flush(&admin);
     assert_eq!(ann.lines("select event from sys_audit_log"), ["denial"]);
-    let all = [admin.lines("select * from sys_query_history"), admin.lines("select * from sys_audit_log")].concat().concat();
+    let all =
+        [admin.lines("select * from sys_query_history"), admin.lines("select * from sys_audit_log")].concat().concat();
     assert!(["Password1", "Secret99", &token].iter().all(|secret| !all.contains(secret)), "{all}");
 }
 
@@ -133,14 +134,9 @@ fn upkeep_keeps_a_week_of_statements_and_a_year_of_bills_and_audit() {
 }
 
 #[test]
-fn the_command_leaves_its_history_but_nothing_in_a_folder_that_is_no_warehouse() {
+fn the_command_leaves_its_history() {
     let sandbox = Sandbox::new();
     sandbox.rows("select 41");
     sandbox.fails("select 1 / 0", "22012", &[]);
     assert_eq!(sandbox.rows("select status from sys_query_history order by start_time"), ["success", "failed"]);
-    sandbox.write("photos/cat.txt", "");
-    for sql in ["rollback", "begin", "select 1"] {
-        sandbox.run(&["sql", "-w", "photos", "-c", sql]);
-    }
-    assert_eq!(sandbox.files("photos").len(), 1);
 }

@@ -49,7 +49,12 @@ fn only_what_is_shared_can_be_read_and_nothing_written() {
     let (mut producer, mut consumer) = pair();
     assert_eq!(consumer.error("select * from far.public.private").state, SqlState::UNDEFINED_TABLE);
     consumer.run("create table t (n int)");
-    for sql in ["insert into far.public.t values (1)", "delete from far.public.t", "drop table far.public.t", "truncate far.public.t"] {
+    for sql in [
+        "insert into far.public.t values (1)",
+        "delete from far.public.t",
+        "drop table far.public.t",
+        "truncate far.public.t",
+    ] {
         consumer.error(sql);
     }
     assert_eq!([producer.lines("select count(*) from t"), consumer.lines("select count(*) from t")], [["12"], ["0"]]);
@@ -85,7 +90,11 @@ fn a_consumers_user_needs_a_grant_on_the_database() {
     let (_producer, mut consumer) = pair();
     consumer.run("create user ann password 'Password1'");
     let mut ann = log_in(&consumer, "ann").unwrap().caching();
-    for (change, may) in [("select 1", false), ("grant usage on database far to ann", true), ("revoke usage on database far from ann", false)] {
+    for (change, may) in [
+        ("select 1", false),
+        ("grant usage on database far to ann", true),
+        ("revoke usage on database far from ann", false),
+    ] {
         consumer.run(change);
         let denial = ann.try_run(SUM).err().map(|error| error.state);
         assert_eq!(denial, (!may).then_some(SqlState::INSUFFICIENT_PRIVILEGE), "{change}");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::client::slow_count;
 use super::rig::{Handover, Machine, Rig};
 
-const SUM: &str = "set workgroup to etl; set fanout to 4; select sum(n) from t";
+const SUM: &str = "set workgroup to etl; set enable_result_cache_for_session to off; set fanout to 4; select sum(n) from t";
 
 async fn history(rig: &Rig, columns: &str, text: &str) -> Value {
     let sql = format!("select {columns} from sys_query_history where query_text = '{text}' order by start_time");
@@ -38,7 +38,10 @@ async fn a_statement_that_is_cancelled_or_crashes_is_billed_and_frees_its_seat()
     rig.machine.crash(rig.machine.step(json!({"sql": SUM})).await).await;
     let ended = history(&rig, "status, cost_usd > 0", "select sum(n) from t").await;
     assert_eq!(ended, json!([["canceled", "t"], ["failed", "t"]]));
-    assert_eq!(*rig.client.run("select running from svv_workgroups where workgroup = 'etl'").await.rows(), json!([["0"]]));
+    assert_eq!(
+        *rig.client.run("select running from svv_workgroups where workgroup = 'etl'").await.rows(),
+        json!([["0"]])
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

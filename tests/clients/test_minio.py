@@ -21,7 +21,7 @@ def client(service, keys):
         service,
         endpoint_url=os.environ["AWS_ENDPOINT_URL"],
         region_name="us-east-1",
-        config=Config(retries={"max_attempts": 0}, proxies={}),
+        config=Config(proxies={}),
         **{name.lower(): value for name, value in keys.items()},
     )
 

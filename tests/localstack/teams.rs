@@ -31,9 +31,13 @@ async fn wait_for(client: &Client, sql: &str, rows: Value) {
 async fn the_metered_time_of_a_workload_is_within_five_percent_of_the_hosts() {
     let (emulator, table, label) = (Emulator::take().await, unique("t"), unique("q"));
     let mut session = emulator.client.conversation();
-    session.run(&format!("{} set query_group to {label}; set enable_result_cache_for_session to off", numbers(&table))).await;
+    session
+        .run(&format!("{} set query_group to {label}; set enable_result_cache_for_session to off", numbers(&table)))
+        .await;
     let before_ms = hosted_ms(&emulator);
-    session.run(&format!("{}; insert into {table} values (0); delete from {table} where n = 0", slow_count(&table, 7))).await;
+    session
+        .run(&format!("{}; insert into {table} values (0); delete from {table} where n = 0", slow_count(&table, 7)))
+        .await;
     session.run(&format!("set fanout to 2; {}", slow_count(&table, 7))).await;
     session.fails(&format!("select sum(1 / (n - n)) from {table}")).await;
     let (seen, answer) = (emulator.worker_processes().len(), session.post(&slow_count(&table, 12)).await);
@@ -43,8 +47,11 @@ async fn the_metered_time_of_a_workload_is_within_five_percent_of_the_hosts() {
     emulator.ended("mayfly", answer["id"].as_str().unwrap()).await;
     let hosted_ms = hosted_ms(&emulator) - before_ms;
 
-    let since = format!("(select max(end_time) from sys_query_history where query_label = '{label}' and query_text like 'set enable%')");
-    let statements = format!("select count(*) from sys_query_history where query_label = '{label}' and start_time > {since}");
+    let since = format!(
+        "(select max(end_time) from sys_query_history where query_label = '{label}' and query_text like 'set enable%')"
+    );
+    let statements =
+        format!("select count(*) from sys_query_history where query_label = '{label}' and start_time > {since}");
     assert_eq!(*emulator.client.run(&statements).await.rows(), json!([["7"]]));
     let sql = format!("select 1000 * sum(compute_seconds) from sys_serverless_usage where query_group = '{label}'");
     let metered_ms: f64 = emulator.client.run(&sql).await.rows()[0][0].as_str().unwrap().parse().unwrap();
@@ -56,7 +63,9 @@ async fn the_metered_time_of_a_workload_is_within_five_percent_of_the_hosts() {
 async fn a_budget_stops_a_running_statement_and_later_ones_and_the_log_has_their_metrics() {
     let (emulator, table, group) = (Emulator::take().await, unique("t"), unique("w"));
     let mut session = emulator.client.conversation();
-    session.run(&format!("{} create workgroup {group} budget 0.001 monthly; set workgroup to {group}", numbers(&table))).await;
+    session
+        .run(&format!("{} create workgroup {group} budget 0.001 monthly; set workgroup to {group}", numbers(&table)))
+        .await;
     let stopped = session.fails(&format!("set fanout to 2; {}", slow_count(&table, 12))).await;
     let refused = session.fails(&format!("delete from {table} where n > 1")).await;
     for answer in [stopped, refused] {
@@ -97,7 +106,8 @@ async fn a_workgroup_at_its_limit_does_not_make_another_queue() {
     let name = waiting["id"].as_str().unwrap().to_owned();
     assert_eq!(*client.follow(waiting).await.rows(), json!([["1"]]));
     assert!(emulator.ended("mayfly", &name).await.count("WaitStateEntered") > 0);
-    let queued = format!("select workgroup, queue_time > 0 from sys_query_history where query_text like 'select m%{table}'");
+    let queued =
+        format!("select workgroup, queue_time > 0 from sys_query_history where query_text like 'select m%{table}'");
     assert_eq!(*client.run(&format!("{queued} order by 1")).await.rows(), json!([[bi, "f"], [etl, "t"]]));
 }
 
@@ -116,7 +126,8 @@ async fn the_gateway_serves_the_console_and_signs_users_in() {
 
     emulator.client.run(&format!("create user {user} password 'Password1'")).await;
     let stranger = Client { token: String::new(), ..emulator.client.clone() };
-    let sign_in = |password| stranger.send(Method::POST, "/v1/sign-in", json!({"user": user, "password": password}).to_string());
+    let sign_in =
+        |password| stranger.send(Method::POST, "/v1/sign-in", json!({"user": user, "password": password}).to_string());
     assert_eq!(sign_in("Password2").await.0, 401);
     let own = Client { token: sign_in("Password1").await.1["token"].as_str().unwrap().into(), ..stranger.clone() };
     let logins = own.run("select event, remote_host from sys_connection_log order by record_time").await;

@@ -2,6 +2,7 @@
 
 mod grants;
 mod kinds;
+mod loopholes;
 mod policies;
 
 use crate::harness::Db;

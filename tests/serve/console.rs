@@ -21,7 +21,9 @@ fn chromium_signs_in_runs_a_query_sees_its_stages_draws_a_chart_and_reads_the_bi
     let (server, browser) = (Server::start(), tool("chromium_program"));
     let command = |python: &str| {
         let mut command = server.command(python);
-        command.env("CHROMIUM", &browser).envs(std::env::var("MAYFLY_SCREENSHOTS").map(|it| ("MAYFLY_SCREENSHOTS", it)));
+        command
+            .env("CHROMIUM", &browser)
+            .envs(std::env::var("MAYFLY_SCREENSHOTS").map(|it| ("MAYFLY_SCREENSHOTS", it)));
         command
     };
     pytest(command, "test_console.py");

@@ -55,7 +55,7 @@ fn both_ports_speak_tls_with_the_certificate_that_is_given() {
 }
 
 #[test]
-fn only_a_superuser_with_the_right_password_gets_in() {
+fn only_a_user_with_the_right_password_gets_in() {
     let server = Server::start();
     server.client().rows(
         "create user ann password 'Secret-123' createuser connection limit 1; create user bob password 'Secret-123';
@@ -66,9 +66,8 @@ fn only_a_superuser_with_the_right_password_gets_in() {
         assert_eq!(client.log_in(&["user", user], password), "FATAL 28P01");
         assert_eq!(client.error, format!("password authentication failed for user \"{user}\""));
     }
-    for user in ["bob", "old"] {
-        assert_eq!(server.socket().log_in(&["user", user], "Secret-123"), "FATAL 28000; closed");
-    }
+    assert_eq!(server.socket().log_in(&["user", "old"], "Secret-123"), "FATAL 28000; closed");
+    assert!(server.socket().log_in(&["user", "bob"], "Secret-123").contains("is_superuser=off"));
     let mut several = [server.socket(), server.socket()];
     assert!(several.iter_mut().all(|ann| ann.log_in(&["user", "ann"], "Secret-123").ends_with("ready I")));
     assert_eq!(server.socket().log_in(&["user", "ann", "database", "prod"], "Secret-123"), "FATAL 3D000; closed");

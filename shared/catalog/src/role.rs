@@ -106,6 +106,11 @@ impl Role {
         }
         reached
     }
+
+    /// Whether it is `sys:superuser`, or has that.
+    pub fn reaches_superuser(&self, all: &BTreeMap<u32, Arc<Self>>) -> bool {
+        Self::reached([self.id], all).contains(&SUPERUSER)
+    }
 }
 
 impl Principal {
@@ -138,6 +143,11 @@ impl Principal {
 
     pub fn has(&self, power: Power) -> bool {
         self.is_superuser() || self.powers.contains(&power)
+    }
+
+    /// Only a superuser may change such a user.
+    pub fn has_superuser_role(&self) -> bool {
+        self.roles.contains(&SUPERUSER)
     }
 
     /// Whether they manage policies, and who has which role.

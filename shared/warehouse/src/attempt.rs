@@ -242,9 +242,8 @@ impl Attempts {
                 pipeline
             }
         };
-        if !matches!(pipeline.destination, Destination::Client(..) | Destination::Cursor(..))
-            && !matches!(statement, Statement::Unload(_))
-        {
+        let is_query = matches!(pipeline.destination, Destination::Client(..) | Destination::Cursor(..));
+        if !is_query && !matches!(statement, Statement::Unload(_)) {
             self.session.check_writable()?;
         }
         let placed = pipeline.place_or_recall(warehouse, &self.session, &engine).await?;
@@ -254,7 +253,7 @@ impl Attempts {
                 Placement::Workers(..) => (warehouse.progress.expected(), true),
             };
             let role = if self.holder().is_some() { Role::Locker } else { Role::Plain };
-            let is_light = placed.1.result_cache_hit || pending.reads_catalog && bytes == 0 && !fans_out;
+            let is_light = placed.1.result_cache_hit || is_query && pending.reads_catalog && bytes == 0 && !fans_out;
             warehouse.enter(Wish { bytes, fans_out, role, is_light }).await?;
         }
         match placed {
@@ -290,13 +289,14 @@ impl Attempts {
         let mut context = Context::new(warehouse, &self.request, (&mut session, who), &engine, &mut transaction);
         context.cursor = self.cursor.as_deref();
         let action = statements::prepare(statement, &mut context).await?;
-        context.apply_set_config(statement)?;
-        context.send_signals(statement)?;
-        if matches!(action, Action::Run(_) | Action::Round(..))
-            || context.session.workgroup() != self.session.workgroup()
-        {
-            context.require_workgroup().await?;
+        if matches!(action, Action::Run(_) | Action::Round(..)) {
+            context.require_workgroup(&self.session.workgroup()).await?;
         }
+        context.apply_set_config(statement)?;
+        if context.session.workgroup() != self.session.workgroup() {
+            context.require_workgroup(&context.session.workgroup()).await?;
+        }
+        context.send_signals(statement)?;
         let (Context { hides_rows, reads_catalog, .. }, ending) = (context, Ending::Statement);
         Ok((
             action,

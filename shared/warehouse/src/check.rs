@@ -65,7 +65,9 @@ impl Warehouse {
                 }
             }
             if found.is_subset(&suspected) {
-                checked.problems.extend(self.check_journal().await?.into_iter().map(|error| Problem { table: None, error }));
+                checked
+                    .problems
+                    .extend(self.check_journal().await?.into_iter().map(|error| Problem { table: None, error }));
                 checked.problems.sort_by(|a, b| a.table.cmp(&b.table));
                 return Ok(checked);
             }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
-use chrono::{DateTime, Utc};
 use datafusion::common::runtime::SpawnedTask;
 use futures::FutureExt;
 use mayfly_catalog::{Error, Progress, Result};
 use mayfly_stages::Ticket;
 use uuid::Uuid;
 
-use crate::bill::{Bill, Function, Usage};
-use crate::execution::{Crew, Duty, Orders, Reply, cancelled, lead};
+use crate::account::{Account, Delivery};
+use crate::bill::Function;
+use crate::execution::{Crew, Duty, Orders, Reply, lead};
 use crate::journal::Payer;
 use crate::merge::scratch_folder;
 use crate::tab::Tab;
@@ -32,11 +32,11 @@ impl Warehouse {
         sink: &mut dyn RowSink,
         progress: &Progress,
     ) -> Result<Summary> {
-        let (started, began) = (Instant::now(), Utc::now());
+        let started = Instant::now();
         let request = Request { id: Uuid::now_v7().simple().to_string(), base: None, sql: sql.to_owned() };
         let (warehouse, tab) =
             Self { progress: progress.clone(), ..self.metered() }.open_tab(session, &request).await?;
-        let mut account = Account { warehouse: &warehouse, tab: &tab, sql, started, began, is_open: true };
+        let mut account = Account::open(&warehouse, &tab, sql, started);
         let cursors = session.cursor_folders();
         let limit = timeout::limit_for(sql, tab.timeout(session.statement_timeout()));
         let stop = async {
@@ -45,7 +45,8 @@ impl Warehouse {
                 error = warehouse.guard_cost(|| account.bill().cost_usd) => error,
             }
         };
-        let running = timeout::until(stop, progress, warehouse.run_to_end(session, &request, sink));
+        let mut sink = Delivery { account: &account, sink };
+        let running = timeout::until(stop, progress, warehouse.run_to_end(session, &request, &mut sink));
         let outcome = AssertUnwindSafe(running).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the statement crashed")));
         // A failed transaction will commit nothing, so nobody need wait for its end.
@@ -148,50 +149,6 @@ impl Warehouse {
             match self.merge(session, &job, &outcomes, sink).await? {
                 Step::Done(summary) => return Ok(summary),
                 Step::Wave { job: next, tasks } => (job, duties) = (next, Duty::all(tasks)),
-            }
-        }
-    }
-}
-
-/// Closes a statement's tab, even if the statement is dropped.
-struct Account<'a> {
-    warehouse: &'a Warehouse,
-    tab: &'a Tab,
-    sql: &'a str,
-    started: Instant,
-    began: DateTime<Utc>,
-    is_open: bool,
-}
-
-impl Account<'_> {
-    /// An estimate, in which waiting in a queue costs nothing.
-    fn bill(&self) -> Bill {
-        let (Self { warehouse, .. }, time) =
-            (self, self.started.elapsed().saturating_sub(self.tab.marks().queue_time()));
-        warehouse.options.prices.bill(Usage::of_invocation(
-            warehouse.equivalent_function(),
-            time,
-            warehouse.store().requests(),
-        ))
-    }
-
-    /// Returns what its workgroup is to be charged.
-    fn close(&mut self, outcome: Result<&Summary, &Error>, bill: Bill) -> f64 {
-        self.is_open = false;
-        if self.tab.marks().is_handed_over {
-            return 0.0;
-        }
-        self.warehouse.note(self.tab.entry(self.sql, self.began, outcome, bill));
-        bill.cost_usd
-    }
-}
-
-impl Drop for Account<'_> {
-    fn drop(&mut self) {
-        if self.is_open {
-            let (warehouse, cost_usd) = (self.warehouse.clone(), self.close(Err(&cancelled()), self.bill()));
-            if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-                runtime.spawn(async move { warehouse.settle(cost_usd).await });
             }
         }
     }

@@ -66,7 +66,7 @@ impl<'a> Caller<'a> {
         for name in names {
             let mut functions = Vec::new();
             for function in named(transaction, path, name).await? {
-                if !self.is_foreign || is_trusted(transaction, &function, author).await? {
+                if !self.is_foreign || self.trusts(transaction, (name, &function), author).await? {
                     functions.push(function);
                 }
             }
@@ -80,15 +80,15 @@ impl<'a> Caller<'a> {
     }
 
     /// A body's names are looked up when it is called: along the caller's path, and then in the function's own schema.
-    /// It calls them with its owner's privileges.
+    /// In foreign text only that schema and `public` count. It calls them with its owner's privileges.
     async fn with_bodies(&self, transaction: &mut Transaction, called: Calls) -> Result<Functions> {
         let all_in =
             |calls: &Calls| calls.values().flat_map(|overloads| overloads.functions.clone()).collect::<Vec<_>>();
         let (mut unread, mut reached) = (all_in(&called), Functions { called, ..Functions::default() });
         while let Some(function) = unread.pop() {
             if let Entry::Vacant(place) = reached.bodies.entry(function.id) {
-                let (body, path) =
-                    (parse_body(&function)?, [&self.path[..], std::slice::from_ref(&function.schema)].concat());
+                let (body, own) = (parse_body(&function)?, function.schema.clone());
+                let path = if self.is_foreign { vec![own, "public".into()] } else { [&self.path[..], &[own]].concat() };
                 let owner = access::principal(transaction, function.owner).await?;
                 let calls = self.look_up(transaction, &path, &body.calls, Some(&owner)).await?;
                 unread.extend(all_in(&calls));
@@ -96,6 +96,19 @@ impl<'a> Caller<'a> {
             }
         }
         Ok(reached)
+    }
+
+    /// Anybody can put an overload into `public`. A schema's owner is trusted, but in a policy only if it is named.
+    async fn trusts(
+        &self,
+        transaction: &Transaction,
+        (name, function): (&TableName, &Function),
+        author: Option<&Principal>,
+    ) -> Result<bool> {
+        let schema = title_of_schema(transaction, &function.schema).await?;
+        Ok(author.is_some_and(|author| author.id() == function.owner)
+            || (self.who.is_some() || name.schema.is_some()) && schema.is_some_and(|it| it.owner == function.owner)
+            || access::principal(transaction, function.owner).await?.is_superuser())
     }
 }
 
@@ -126,11 +139,4 @@ async fn denied(
         }
     }
     Ok(denied)
-}
-
-/// Anybody can put an overload into `public`.
-async fn is_trusted(transaction: &Transaction, function: &Function, author: Option<&Principal>) -> Result<bool> {
-    Ok(author.is_some_and(|author| author.id() == function.owner)
-        || title_of_schema(transaction, &function.schema).await?.is_some_and(|title| title.owner == function.owner)
-        || access::principal(transaction, function.owner).await?.is_superuser())
 }

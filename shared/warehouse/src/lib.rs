@@ -11,6 +11,7 @@
 //! On AWS a state machine calls them as functions. Embedded, [`Warehouse::execute`] does.
 
 mod access;
+mod account;
 mod agenda;
 mod attempt;
 mod backends;

@@ -87,7 +87,7 @@ impl Warehouse {
         let engine = Engine::new(self, &session, Layout::Local);
         let mut context = Context::new(self, request, (&mut session, who), &engine, &mut transaction);
         context.authorize(statement).await?;
-        context.require_workgroup().await?;
+        context.require_workgroup(&context.session.workgroup()).await?;
         Ok(session.is_superuser)
     }
 }

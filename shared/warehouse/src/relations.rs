@@ -282,16 +282,27 @@ impl<'a> Resolver<'a> {
         Ok(Named::Table(StoredTable::relation(Arc::new(table), files)))
     }
 
+    /// Whether it has been replaced since. Its owner and its grants answer only for the text that it has now.
+    async fn is_outdated(&self, view: &View) -> Result<bool> {
+        let Some(Object::View(now)) = self.transaction.present().object(view.id).await? else { return Ok(false) };
+        let sources = |view: &View| view.sources().iter().map(|source| source.id).collect::<Vec<_>>();
+        Ok(now.sql != view.sql || now.column_names != view.column_names || sources(&now) != sources(view))
+    }
+
     /// A view reads with its owner's privileges.
     async fn load_view(&mut self, view: &Arc<View>) -> Result<(Arc<ViewQuery>, usize)> {
         let query = parse_view(view)?;
         let (mut relations, mut depth) = (Relations::new(), 0);
         let owner = match access::owner_of(self.transaction, &self.who, &Object::View(view.clone())).await? {
-            id if id == self.who.id() => self.who.clone(),
+            id if id == self.who.id() || self.is_outdated(view).await? => self.who.clone(),
             id => access::principal(self.transaction, id).await?,
         };
         let is_foreign = !self.who.is_superuser() && (self.is_in_policy || owner.id() != self.who.id());
-        let path = if is_foreign { vec![view.schema.clone(), "public".into()] } else { self.session.schemas() };
+        let path = match is_foreign {
+            true if self.is_in_policy => vec!["public".into()],
+            true => vec![view.schema.clone(), "public".into()],
+            false => self.session.schemas(),
+        };
         let caller = Caller { path, who: (!self.is_in_policy).then_some(&*owner), is_foreign };
         relations.functions = match view.binding {
             Some(_) => caller.reached_by_view(self.transaction, view).await?,

@@ -195,7 +195,7 @@ impl Binder<'_> {
         let mut fields = [self.seen(name, named, listed)?, hidden].concat();
         // What a view's `*` stands for must not depend on who asks.
         if self.within.is_none() && self.watched.is_none() && *name != TARGET {
-            fields.iter_mut().for_each(|field| field.hidden |= field.denied.is_some());
+            fields.iter_mut().for_each(|field| field.withheld = field.denied.is_some());
         }
         Ok(Rows { fields, ..rows })
     }

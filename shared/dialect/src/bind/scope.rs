@@ -24,8 +24,10 @@ pub(super) struct Field {
     pub value: Typed,
     /// Set for the two columns that USING has merged, which can then be named only with their tables.
     pub merged: bool,
-    /// Set for a column that only its name finds: an external table's `$path` and `$size`, or one that is denied.
+    /// Set for a column that only its name finds: an external table's `$path` and `$size`.
     pub hidden: bool,
+    /// Set for a denied column that `*` passes over. For all else it keeps its place.
+    pub withheld: bool,
     /// For a column that a new view can see, where to note that the view depends on it.
     pub used: Option<Rc<Cell<bool>>>,
     /// For a column that the user may not read, where to note an attempt.
@@ -34,10 +36,19 @@ pub(super) struct Field {
 
 impl Field {
     pub(super) fn new(name: impl Into<String>, value: Typed) -> Self {
-        Self { table: None, name: name.into(), value, merged: false, hidden: false, used: None, denied: None }
+        Self {
+            table: None,
+            name: name.into(),
+            value,
+            merged: false,
+            hidden: false,
+            withheld: false,
+            used: None,
+            denied: None,
+        }
     }
 
-    /// Whether `*` has it.
+    /// Whether it is one of the columns of FROM.
     pub(super) fn is_listed(&self) -> bool {
         !self.merged && !self.hidden
     }
@@ -127,7 +138,7 @@ impl<'s> Scope<'s> {
             0 => Ok(field.clone()),
             _ => Ok(Field { value: owner.seen_from_subquery(&field.value)?, ..field.clone() }),
         };
-        owner.fields().iter().filter(|field| field.is_of(table) && !field.hidden).map(seen).collect()
+        owner.fields().iter().filter(|field| field.is_of(table) && !field.hidden && !field.withheld).map(seen).collect()
     }
 
     pub(super) fn schema(&self) -> &'s DFSchema {

@@ -212,7 +212,7 @@ fn star<'i>(item: &'i SelectItem, scope: &Scope, outputs: &mut Vec<Field>) -> Re
     match item {
         SelectItem::Wildcard(_) if scope.fields().is_empty() => Err(syntax("SELECT * needs a FROM clause")),
         SelectItem::Wildcard(options) => {
-            outputs.extend(scope.fields().iter().filter(|field| field.is_listed()).cloned());
+            outputs.extend(scope.fields().iter().filter(|field| field.is_listed() && !field.withheld).cloned());
             Ok(options.opt_exclude.as_ref())
         }
         SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use mayfly_catalog::{Error, Power, Privilege, Result};
+use mayfly_catalog::{Error, PolicyKind, Power, Privilege, Result};
 use strum::IntoEnumIterator;
 
 use super::function::signature;
@@ -11,6 +11,9 @@ use super::user::user_name;
 use super::words::Words;
 use crate::names::check_database;
 use crate::{IntoSql, Signature, TableName};
+
+/// Anybody may name it, so its grant adds nothing.
+const DEFAULT_ROLE: &str = "default";
 
 /// Redshift's system permissions for what Mayfly does not have.
 #[rustfmt::skip]
@@ -87,7 +90,7 @@ pub enum Recipient {
     User(String),
     Group(String),
     Role(String),
-    RlsPolicy(String),
+    Policy(PolicyKind, String),
 }
 
 /// The users and the schemas of ALTER DEFAULT PRIVILEGES.
@@ -116,12 +119,14 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Grants>> {
 }
 
 pub(super) fn recipient(parser: &mut Parser) -> Result<Recipient> {
-    parser.refuse("a grant to ", &["IAM_ROLE", "NAMESPACE", "ACCOUNT", "MASKING POLICY"])?;
+    parser.refuse("a grant to ", &["IAM_ROLE", "NAMESPACE", "ACCOUNT"])?;
     let has_second_word = matches!(parser.peek_nth_token_ref(1).token, Token::Word(_));
     if parser.eat("PUBLIC") {
         Ok(Recipient::Public)
     } else if parser.eat("RLS POLICY") {
-        parser.name().map(Recipient::RlsPolicy)
+        parser.name().map(|name| Recipient::Policy(PolicyKind::Rows, name))
+    } else if parser.eat("MASKING POLICY") {
+        parser.name().map(|name| Recipient::Policy(PolicyKind::Masking, name))
     } else if has_second_word && parser.eat("GROUP") {
         user_name(parser).map(Recipient::Group)
     } else if has_second_word && parser.eat("ROLE") {
@@ -154,7 +159,10 @@ fn granting(parser: &mut Parser, creators: Option<Creators>, preposition: &str) 
         option |= !is_revoke && (parser.eat("WITH GRANT OPTION") || parser.eat("WITH ADMIN OPTION"));
         Ok(recipient)
     })?;
-    if let Gift::Privileges(uses, Securable::IamRoles(_)) = &mut gift {
+    if let Gift::Privileges(uses, Securable::IamRoles(chains)) = &mut gift {
+        if is_revoke && chains.iter().flatten().any(|chain| chain == DEFAULT_ROLE) {
+            return Err(Error::unsupported("REVOKE ASSUMEROLE ON default, where grants on locations decide,"));
+        }
         parser.require("FOR")?;
         parser.refuse("ASSUMEROLE FOR ", &["EXTERNAL FUNCTION", "CREATE MODEL"])?;
         *uses = parser.list(wanted)?;
@@ -265,6 +273,8 @@ fn securable(parser: &mut Parser) -> Result<Securable> {
 }
 
 fn iam_role(parser: &mut Parser) -> Result<Option<String>> {
-    parser.refuse("ASSUMEROLE ON ", &["DEFAULT"])?;
+    if parser.eat("DEFAULT") {
+        return Ok(Some(DEFAULT_ROLE.into()));
+    }
     if parser.eat("ALL") { Ok(None) } else { parser.string().map(|chain| Some(chain.replace(' ', ""))) }
 }

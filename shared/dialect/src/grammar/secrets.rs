@@ -13,17 +13,20 @@ const HIDDEN: &str = "***";
 const LEAST_SECRET_BYTES: usize = 4;
 
 /// Every match has one of these. Compiling the patterns would take a new process longer than a small query does.
-const HINTS: [&str; 7] = ["credentials", "_key", "session_token", "password", "@", "mayf", "mayt"];
+const HINTS: [&str; 9] = ["credentials", "_key", "session_token", "passw", "pasw", "identified", "@", "mayf", "mayt"];
 
 /// Each match has the secret as its one group. A quote that is never closed takes the rest of the text.
 static SECRETS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let gap = r"(?:\s|--[^\n]*|/\*.*?\*/)";
-    let string = r#"(?:e?'(?:[^'\\]|\\.|'')*(?:'|\\?$)|"[^"]*"?|\$\w*\$.*)"#;
+    // The first kind is a string within a string.
+    let string = r#"(?:''[^'](?:[^']|'''')*''|e?'(?:[^'\\]|\\.|'')*(?:'|\\?$)|"[^"]*"?|\$\w*\$.*)"#;
     let keys = "credentials|secret_access_key|session_token|access_key_id|master_symmetric_key";
+    let (password, within) = (r"\b(?:pass?w[a-z]*|identified\s+by)\b", format!(r#"(?:{gap}|"[^"]*"|[^;])*?"#));
     let patterns = [
         format!(r"(?is)\b(?:{keys})\b{gap}*(?:as{gap}*)?({string}(?:{gap}*{string})*)"),
-        format!(r"(?is)\buser\b[^;]*?\bpassword\b{gap}*(?:(?:to|=){gap}*)?({string}(?:{gap}*{string})*)"),
-        format!(r"(?is)\b(?:create|alter){gap}+user\b[^;]*?\bpassword{gap}+(?:disable\b|([^\s;'$]+))"),
+        format!(r"(?is){password}(?:{gap}*(?:to|=){gap}*|{gap}+)({string}(?:{gap}*{string})*)"),
+        format!(r"(?is)\b(?:create|alter){gap}+user\b{within}{password}({string}(?:{gap}*{string})*)"),
+        format!(r"(?is)\b(?:create|alter){gap}+user\b{within}{password}{gap}+(?:disable\b|([^\s;'$]+))"),
         r"(?i)\bs3://([^/'@\s]*:[^'@\s]*)@".into(),
         r"\bMAY[FT][A-Z0-9]{16}_(\w{40})".into(),
         r"\bmayfly_([0-9a-f]{64})".into(),
@@ -74,6 +77,9 @@ mod tests {
             ("ALTER USER ann PASSWORD /* new */ E'Sec\\'ret1'", "ALTER USER ann PASSWORD /* new */ '***'"),
             ("alter user ann password Secret123;", "alter user ann password ***;"),
             ("create usr user password 'Secret1", "create usr user password ***"),
+            ("create user \"a;b\" /* c; d */ password'Secret1'", "create user \"a;b\" /* c; d */ password'***'"),
+            ("alter role r with pasword 'Secret1'", "alter role r with pasword '***'"),
+            ("as 'copy t secret_access_key ''k'' csv'", "as 'copy t secret_access_key '***' csv'"),
             ("alter user ann password $x$Secret1$x$", "alter user ann password ***"),
             ("copy t from 'a' credentials as 'x=1'\n'y=2' csv", "copy t from 'a' credentials as '***' csv"),
             (
@@ -83,7 +89,10 @@ mod tests {
         ] {
             assert_eq!(without_secrets(sql), shown);
         }
-        for plain in ["select password, credentials from t where a = 'b'", "alter user ann password disable"] {
+        for plain in [
+            "select password, credentials from t where a in ('reset password', 'b')",
+            "alter user ann password disable",
+        ] {
             assert_eq!(without_secrets(plain), plain);
         }
     }

@@ -9,7 +9,7 @@ use mayfly_catalog::{
 };
 use mayfly_dialect::{Applied, Guard};
 
-use super::{denied, relation, title_of};
+use super::{denied, owner_of, relation, title_of};
 use crate::relations::Resolver;
 use crate::statements::Context;
 
@@ -31,14 +31,13 @@ impl Resolver<'_> {
         }
         let mut guard = Guard { relation: object.full_name(), ..Guard::default() };
         guard.denied = unreadable(self.transaction, reader, object, is_target).await?;
+        guard.denied.extend(closed_by_dropping(self.transaction, reader, object).await?);
         let verdict = verdict(self.transaction, &self.who, object).await?;
         if verdict.is_open() {
             return Ok((!guard.denied.is_empty()).then_some(guard));
         }
         // In the past, or in an older transaction, it may have a column that no mask can be attached to.
-        let now = self.transaction.present().object(object.id()).await?;
-        let is_gone = |id| now.as_ref().is_none_or(|now| now.columns().iter().all(|column| column.id != id));
-        guard.denied.extend(object.columns().iter().positions(|column| is_gone(column.id)));
+        guard.denied.extend(dropped_columns(self.transaction, object).await?);
 
         self.hides_rows |= verdict.rows.is_some();
         guard.is_concealed = self.is_explaining
@@ -52,7 +51,7 @@ impl Resolver<'_> {
             }
             guard.rows = Some(policies);
         }
-        for attachment in BTreeSet::from_iter(verdict.masks.values()) {
+        for attachment in BTreeSet::from_iter(object.columns().iter().filter_map(|it| verdict.masks.get(&it.id))) {
             guard.masks.push(self.applied(object, attachment, |id| verdict.masks[&id] == *attachment).await?);
         }
         Ok(Some(guard))
@@ -82,6 +81,8 @@ impl Context<'_> {
             return Ok(());
         }
         super::require(transaction, &self.who, object, Privilege::Select).await?;
+        let is_whole = closed_by_dropping(transaction, &self.who, object).await?.is_empty();
+        self.allow(is_whole, relation(object), "to own it, since it had columns that have been dropped")?;
         self.require_no_policy(object).await
     }
 
@@ -124,6 +125,21 @@ async fn verdict(transaction: &Transaction, who: &Arc<Principal>, object: &Objec
         Some(admin) => Ok(Verdict::of(&protection, &present.principal(admin).await?)),
         None => Ok(Verdict::of(&protection, who)),
     }
+}
+
+/// The places of the columns that it no longer has.
+async fn dropped_columns(transaction: &Transaction, object: &Object) -> Result<Vec<usize>> {
+    let now = transaction.present().object(object.id()).await?;
+    let kept: BTreeSet<_> = now.iter().flat_map(Object::columns).map(|column| column.id).collect();
+    Ok(object.columns().iter().positions(|column| !kept.contains(&column.id)).collect())
+}
+
+/// No grant covers those, so they are the owner's alone.
+async fn closed_by_dropping(transaction: &Transaction, who: &Principal, object: &Object) -> Result<Vec<usize>> {
+    let is_own = who.is_superuser()
+        || matches!(object, Object::External(_))
+        || owner_of(transaction, who, object).await? == who.id();
+    if is_own { Ok(Vec::new()) } else { dropped_columns(transaction, object).await }
 }
 
 /// The places of the columns that may not be read.

@@ -84,7 +84,8 @@ impl Warehouse {
         let store = self.store();
         let listed = [store.list(objects::FOLDER).await?, store.list(days::FOLDER).await?].concat();
         let keys = listed.iter().map(|object| object.location.to_string());
-        let keys: Vec<_> = keys.filter(|key| [".entries", ".usage", ".audit"].iter().any(|end| key.ends_with(end))).collect();
+        let keys: Vec<_> =
+            keys.filter(|key| [".entries", ".usage", ".audit"].iter().any(|end| key.ends_with(end))).collect();
         let check = |key: String| async move {
             Ok::<_, Error>(store.get(&key).await?.and_then(|bytes| unseal(&bytes, &store.locate(&key)).err()))
         };

@@ -114,6 +114,7 @@ pub(super) fn sources_of(objects: Vec<(TableName, Found)>, shape: &mut ViewShape
 /// A bound view keeps its columns, and may gain more after them.
 async fn check_replacement(context: &mut Context<'_>, old: &View, new: &View) -> Result<()> {
     let has_dependents = !context.transaction.dependents(old.id).await?.is_empty();
+    let is_protected = context.transaction.protection(old.id).await?.is_in_force();
     let refuse = |reason: String| {
         let message =
             format!("cannot replace view \"{}.{}\": {reason}; drop it and create it again", old.schema, old.name);
@@ -124,6 +125,7 @@ async fn check_replacement(context: &mut Context<'_>, old: &View, new: &View) ->
         (Some(_), None) | (None, Some(_)) if has_dependents => {
             return refuse("other views depend on how it is bound".into());
         }
+        (_, None) if is_protected => return refuse("it has policies, which a late-binding view cannot".into()),
         _ => return Ok(()),
     };
     for (at, Column { name, sql_type, case_insensitive, .. }) in old.iter().enumerate() {

@@ -1,7 +1,7 @@
 //! GRANT, REVOKE, ALTER DEFAULT PRIVILEGES and SHOW GRANTS. Roles are granted in `role`.
 
 use itertools::{Itertools, iproduct};
-use mayfly_catalog::{Acl, Error, Grant, Grantee, PolicyKind, Privilege, Result, Scope, SqlState};
+use mayfly_catalog::{Acl, Error, Grant, Grantee, Privilege, Result, Scope, SqlState};
 use mayfly_dialect::{Gift, Granting, Grants, Recipient, Securable, Wanted, quote_text};
 
 use super::role::{self, invalid};
@@ -39,9 +39,10 @@ async fn privileges(
     for recipient in &granting.recipients {
         match recipient {
             // A policy reads its tables whoever asks, so there is nothing to give.
-            Recipient::RlsPolicy(name) if gives && only_selects && matches!(on, Securable::Relations(_)) => {
+            Recipient::Policy(..) if !gives => return Err(Error::unsupported("REVOKE from a policy")),
+            Recipient::Policy(kind, name) if only_selects && matches!(on, Securable::Relations(_)) => {
                 context.require_security_admin("policies")?;
-                super::policy::find(context, PolicyKind::Rows, name).await?;
+                super::policy::find(context, *kind, name).await?;
             }
             _ => grantees.push(context.grantee(recipient).await?),
         }
@@ -49,7 +50,8 @@ async fn privileges(
     if granting.option && !grantees.iter().all(|grantee| matches!(grantee, Grantee::User(_))) {
         return Err(invalid("only a user can have GRANT OPTION".into()));
     }
-    for target in context.targets(on, gives && only_selects).await?.into_iter().filter(|_| !grantees.is_empty()) {
+    let only_reads = wanted.iter().all(|it| matches!(it.privilege, Some(Privilege::Select | Privilege::Usage)));
+    for target in context.targets(on, gives && only_reads).await?.into_iter().filter(|_| !grantees.is_empty()) {
         let before = context.transaction.acl(target.id, target.schema.as_deref()).await?;
         let mut acl = before.clone();
         for ((scope, privilege), grantee) in iproduct!(context.passed(&target, wanted).await?, &grantees) {

@@ -1,5 +1,6 @@
 //! RESTORE and CLONE. Neither copies a file, and each is a new commit, which can itself be undone.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use mayfly_catalog::{
@@ -9,7 +10,7 @@ use mayfly_dialect::{Owner, TableName, Version};
 
 use super::history::Timeline;
 use super::{Action, Context};
-use crate::dependents::check_redefinition;
+use crate::dependents::{check_redefinition, spare_policies};
 use crate::names::{self, already_exists, as_table};
 
 pub(super) async fn clone(
@@ -79,9 +80,41 @@ pub(super) async fn restore_table(context: &mut Context<'_>, name: &TableName) -
 
 pub(super) async fn restore_database(context: &mut Context<'_>, version: &Version) -> Result<Action> {
     context.outside_block("RESTORE DATABASE")?;
-    let (_, past) = context.past(version).await?;
+    let (_, mut past) = context.past(version).await?;
+    check_policies(context.transaction, &mut past).await?;
     context.transaction.restore_all(&past);
     Ok(Action::Commit("RESTORE DATABASE"))
+}
+
+/// Policies stay as they are, so `past` must have all that they use and are attached to.
+async fn check_policies(transaction: &mut Transaction, past: &mut Transaction) -> Result<()> {
+    let (policies, mut broken) = (transaction.policies().await?, BTreeSet::new());
+    for view in policies.iter().map(|policy| &policy.view) {
+        let mut is_whole = true;
+        for source in view.sources() {
+            let then = past.object_by_id(source.id).await?;
+            let had = |id| then.iter().flat_map(Object::columns).any(|column| column.id == id);
+            is_whole &= then.is_some() && source.columns.iter().all(|column| !column.used || had(column.id));
+        }
+        for function in view.calls().iter().flat_map(|call| &call.functions) {
+            is_whole &= past.function(*function).await?.is_some();
+        }
+        broken.extend((!is_whole).then_some(view.id));
+    }
+    spare_policies(transaction, |view| broken.contains(&view.id), "take away what is newer than that time").await?;
+    for (id, protection) in
+        if policies.is_empty() { Default::default() } else { transaction.listing().await?.protections }
+    {
+        let Some(then) = past.object_by_id(id).await? else { continue };
+        let fits = |it: &&Attachment| it.columns().all(|id| then.columns().iter().any(|column| column.id == id));
+        if let Some(Attachment { kind, policy, .. }) = protection.attachments.iter().find(|it| !fits(it)) {
+            let name = then.full_name();
+            let message =
+                format!("{kind} policy \"{policy}\" is on a column that \"{name}\" did not have then; DETACH it first");
+            return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
+        }
+    }
+    Ok(())
 }
 
 /// Stores `table` with the rows, comments and policies of `source`, which is read in `past` or else in `transaction`.

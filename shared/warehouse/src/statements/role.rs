@@ -69,8 +69,9 @@ pub(super) async fn grant_roles(
 ) -> Result<()> {
     for name in names {
         let role = context.role(name).await?;
+        let is_supreme = role.reaches_superuser(&context.transaction.roles().await?);
         let (who, subject) = (&context.who, format!("role \"{name}\""));
-        let is_allowed = who.is_security_admin() && name != "sys:superuser"
+        let is_allowed = who.is_security_admin() && !is_supreme
             || role.owner == who.id()
             || who.user.roles.get(&role.id) == Some(&true);
         context.allow(is_allowed, subject, "to own it, or to have it WITH ADMIN OPTION")?;
@@ -143,7 +144,7 @@ impl Context<'_> {
             Recipient::User(name) => self.user(name).await.map(|user| Grantee::User(user.id)),
             Recipient::Group(name) => self.group(name).await.map(Grantee::Group),
             Recipient::Role(name) => self.role(name).await.map(|role| Grantee::Role(role.id)),
-            Recipient::RlsPolicy(_) => Err(invalid("an RLS policy can be granted only SELECT on tables".into())),
+            Recipient::Policy(..) => Err(invalid("a policy can be granted only SELECT on tables".into())),
         }
     }
 

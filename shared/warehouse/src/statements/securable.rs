@@ -11,6 +11,7 @@ use super::role::invalid;
 use super::{Context, function};
 use crate::access::{relation, require_usage};
 use crate::names::{Found, no_database, no_schema};
+use crate::system::is_system;
 
 const ON_TABLES: &[Privilege] = &[Select, Insert, Update, Delete, References, Truncate, Alter, Drop];
 const ON_SCHEMAS: &[Privilege] = &[Usage, Create, Alter, Drop];
@@ -32,9 +33,9 @@ pub(super) struct Target {
 }
 
 impl Context<'_> {
-    /// `passes_system` leaves out system tables, which everybody can read, where they would be refused.
+    /// `passes_system` leaves out system tables and schemas, which everybody can read, where they would be refused.
     pub(super) async fn targets(&mut self, on: &Securable, passes_system: bool) -> Result<Vec<Target>> {
-        let mut targets = Vec::new();
+        let (mut targets, is_stored) = (Vec::new(), |schema: &&String| !passes_system || !is_system(schema));
         match on {
             Securable::Databases(names) => {
                 for name in names.iter().filter(|name| *name != DATABASE) {
@@ -52,7 +53,7 @@ impl Context<'_> {
             }
             Securable::Language => targets.push(self.target(LANGUAGE_ID, "language sql".into(), ADMIN_ID, &[Usage])),
             Securable::Schemas(names) => {
-                for name in names {
+                for name in names.iter().filter(is_stored) {
                     targets.push(self.schema_target(name).await?);
                 }
             }
@@ -72,7 +73,7 @@ impl Context<'_> {
                 }
             }
             Securable::AllIn(class, schemas) => {
-                for schema in schemas {
+                for schema in schemas.iter().filter(is_stored) {
                     targets.extend(self.members(*class, schema).await?);
                 }
             }
@@ -113,7 +114,7 @@ impl Context<'_> {
     }
 
     fn database(&self) -> Target {
-        self.target(DATABASE_ID, format!("database \"{DATABASE}\""), ADMIN_ID, &[Create, Temp])
+        self.target(DATABASE_ID, format!("database \"{DATABASE}\""), ADMIN_ID, &[Create, Temp, Alter])
     }
 
     async fn holder(&mut self, schema: Option<&str>) -> Result<Target> {

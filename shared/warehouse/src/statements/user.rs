@@ -29,6 +29,10 @@ pub(super) async fn users(context: &mut Context<'_>, statement: &Users) -> Resul
         }
         Users::Alter(name, options) => {
             let user = context.user(name).await?;
+            if user.id != context.who.id() && !context.who.is_superuser() {
+                let other = context.transaction.present().principal(Arc::new(user.clone())).await?;
+                context.allow(!other.has_superuser_role(), "a user with sys:superuser", "to be a superuser")?;
+            }
             save(context, user, options).await.map(|()| Action::Commit("ALTER USER"))
         }
         Users::Drop { names, if_exists } => {
@@ -124,7 +128,14 @@ async fn save(context: &mut Context<'_>, mut user: User, options: &[UserOption])
                 context.transaction.remove_user(&std::mem::replace(&mut user.name, name.clone()));
             }
             UserOption::Set(name, Some(value)) => {
-                Session::default().set(name, value)?;
+                let mut session = Session::default();
+                session.set(name, value)?;
+                let workgroup = session.workgroup();
+                context
+                    .transaction
+                    .workgroup(&workgroup)
+                    .await?
+                    .ok_or_else(|| crate::workgroups::missing(&workgroup))?;
                 user.settings.insert(name.clone(), value.clone());
             }
             UserOption::Set(name, None) => user.settings.retain(|set, _| name != "all" && set != name),

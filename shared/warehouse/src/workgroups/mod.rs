@@ -30,6 +30,8 @@ const FUNCTIONS_PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// What a statement may cost that passes the queue and the budget.
 const FREE_PASS_USD: f64 = 0.01;
+/// Such a statement is charged to the budget only above this, since a charge has a cost too.
+const TRIFLE_USD: f64 = 0.0001;
 
 /// What a statement is about to do.
 pub(crate) struct Wish {
@@ -108,8 +110,11 @@ impl Warehouse {
     pub(crate) async fn settle(&self, cost_usd: f64) {
         let settle = |board: &mut Board, tab: &Tab, now| {
             board.leave(tab.key);
-            board.charge(tab.key, cost_usd, now);
+            if tab.workgroup.budget.is_some() {
+                board.charge(tab.key, cost_usd, now);
+            }
         };
+        self.mark(|marks| marks.has_entered |= cost_usd > TRIFLE_USD);
         self.amend_board(has_board, settle).await;
     }
 
@@ -175,10 +180,10 @@ impl Tab {
 }
 
 impl Context<'_> {
-    /// Fails unless the session's workgroup exists, and its user may use it.
-    pub async fn require_workgroup(&self) -> Result<()> {
-        let (name, present) = (self.session.workgroup(), self.transaction.present());
-        let workgroup = present.workgroup(&name).await?.ok_or_else(|| missing(&name))?;
+    /// Fails unless it exists, and the user may use it.
+    pub async fn require_workgroup(&self, name: &str) -> Result<()> {
+        let present = self.transaction.present();
+        let workgroup = present.workgroup(name).await?.ok_or_else(|| missing(name))?;
         if self.who.is_superuser() {
             return Ok(());
         }
