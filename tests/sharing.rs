@@ -41,7 +41,7 @@ fn a_consumer_sees_each_commit_with_no_copy_in_one_task_in_many_and_through_its_
     }
     assert!(!consumer.location().join("data").exists());
     cut.run("create table own as select n, m from far.public.t where n < 5");
-    assert_eq!(cut.lines("select count(*), sum(t.m) from own join far.public.t using (n)"), ["5|25"]);
+    assert_eq!(cut.lines("select count(*), sum(far.public.t.m) from own join far.public.t using (n)"), ["5|25"]);
 }
 
 #[test]

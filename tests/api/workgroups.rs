@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::client::slow_count;
 use super::rig::{Handover, Machine, Rig};
 
-const SUM: &str = "set workgroup to etl; set enable_result_cache_for_session to off; set fanout to 4; select sum(n) from t";
+const SUM: &str =
+    "set workgroup to etl; set enable_result_cache_for_session to off; set fanout to 4; select sum(n) from t";
 
 async fn history(rig: &Rig, columns: &str, text: &str) -> Value {
     let sql = format!("select {columns} from sys_query_history where query_text = '{text}' order by start_time");

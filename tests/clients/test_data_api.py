@@ -225,14 +225,17 @@ def test_a_statement_is_its_users_alone(api):
     assert query(boss, "select current_user") == query(api, "select current_user", DbUser="api_boss") == [["api_boss"]]
     assert refusal(boss.describe_statement, Id=run(api, "select 1")["Id"]) == "ResourceNotFoundException"
     assert refusal(api.describe_statement, Id=str(uuid.uuid4())) == "ResourceNotFoundException"
-    assert query(clerk, "select current_user") == query(api, "select current_user", DbUser="api_clerk") == [["api_clerk"]]
+    assert (
+        query(clerk, "select current_user") == query(api, "select current_user", DbUser="api_clerk") == [["api_clerk"]]
+    )
     assert refusal(clerk.execute_statement, Sql="select 1", DbUser="api_boss", **WHERE) == "AccessDeniedException"
 
 
 def test_a_workgroups_name_selects_it_if_there_is_one(api):
     run(api, "create workgroup api_etl")
     for name, selected in (("api_etl", "api_etl"), ("left-behind", "default")):
-        assert query(api, "select current_setting('workgroup')", WorkgroupName=name) == [[selected]]
+        sent = api.execute_statement(Sql="show workgroup", Database="dev", WorkgroupName=name, WaitTimeSeconds=30)
+        assert api.get_statement_result(Id=sent["Id"], WaitTimeSeconds=30)["Records"] == [[{"stringValue": selected}]]
 
 
 def test_only_a_fresh_signature_of_the_whole_request_is_taken(key, monkeypatch):

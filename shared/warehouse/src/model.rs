@@ -6,6 +6,7 @@ use mayfly_stages::{Opened, Task, Ticket, Volume};
 
 use crate::engine::{Engine, Layout};
 use crate::nodes::OwnNodes;
+use crate::timeline::Lap;
 use crate::{Session, Stats, Warehouse};
 
 impl Warehouse {
@@ -16,6 +17,6 @@ impl Warehouse {
 
     /// An output for [`Self::merge`], as if the task had written `volume`, and how many objects that would have been.
     pub async fn pretend(&self, task: &Opened, volume: Volume) -> Result<(Ticket, u64)> {
-        task.pretend(self.store(), volume, (Stats::default(), Report::default())).await
+        task.pretend(self.store(), volume, (Stats::default(), Report::default(), Lap::start().end())).await
     }
 }

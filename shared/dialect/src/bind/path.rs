@@ -80,7 +80,7 @@ pub(super) fn is_variable(name: &str, is_qualifier: bool, scope: &Scope) -> bool
 fn column_at_head(names: &[String], scope: &Scope) -> Result<(Typed, usize)> {
     let column = |length: usize| match &names[..length] {
         [name] => scope.resolve(None, name),
-        _ => scope.resolve(Some(&TableName::from_parts(&names[..length - 1])?), &names[length - 1]),
+        _ => scope.resolve(Some(&TableName::in_any_database(&names[..length - 1])?), &names[length - 1]),
     };
     if is_variable(&names[0], names.len() > 1, scope) {
         return Ok((scope.resolve(Some(&table_of_variable(&names[0])), &names[0])?, 1));

@@ -63,7 +63,8 @@ impl Field {
     pub(super) fn is_of(&self, table: &TableName) -> bool {
         let same_schema =
             |own: &TableName| own.schema.is_none() || table.schema.is_none() || own.schema == table.schema;
-        self.table.as_deref().is_some_and(|own| own.name == table.name && same_schema(own))
+        let same_database = |own: &TableName| table.database.is_none() || own.database == table.database;
+        self.table.as_deref().is_some_and(|own| own.name == table.name && same_schema(own) && same_database(own))
     }
 }
 
