@@ -5,8 +5,6 @@ mod lambda;
 mod sandbox;
 mod steps;
 
-use std::time::Instant;
-
 use lambda_runtime::Error;
 use sandbox::{Sandbox, setting};
 
@@ -14,11 +12,10 @@ use sandbox::{Sandbox, setting};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> Result<(), Error> {
-    let started = Instant::now();
     tracing_subscriber::fmt().json().with_max_level(tracing::Level::WARN).init();
     let runtime = mayfly_warehouse::runtime()?;
     runtime.block_on(async {
-        let sandbox = Sandbox::start(started).await?;
+        let sandbox = Sandbox::start().await?;
         match setting::<String>("_HANDLER")?.as_str() {
             "api" => api::serve(sandbox).await,
             "plan" => steps::plan(&sandbox).await,

@@ -13,6 +13,8 @@ use mayfly_warehouse::{Options, Warehouse};
 
 /// Work stops this long before Lambda would end it, so that what happened can be recorded.
 const TIME_TO_REPORT: Duration = Duration::from_secs(8);
+/// Of `starttime` in a process's `stat`, after its name.
+const START_FIELD: usize = 19;
 
 pub struct Sandbox {
     pub warehouse: Warehouse,
@@ -22,7 +24,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub async fn start(started: Instant) -> Result<Self, Error> {
+    pub async fn start() -> Result<Self, Error> {
         let function =
             Function { memory_mb: setting("AWS_LAMBDA_FUNCTION_MEMORY_SIZE")?, disk_mb: setting("MAYFLY_DISK_MB")? };
         let options = Options {
@@ -36,7 +38,7 @@ impl Sandbox {
         };
         let warehouse = Warehouse::unchecked(&setting::<String>("MAYFLY_WAREHOUSE")?, options).await?;
         let settings = Settings { function, revision: setting("MAYFLY_REVISION")?, ..Settings::default() };
-        Ok(Self { warehouse, settings, unbilled_start: Mutex::new(started.elapsed()) })
+        Ok(Self { warehouse, settings, unbilled_start: Mutex::new(process_age().unwrap_or_default()) })
     }
 
     pub fn invocation(&self, context: &Context) -> Invocation {
@@ -49,6 +51,13 @@ impl Sandbox {
     pub fn executor(&self, context: &Context) -> Executor {
         Executor::new(&self.warehouse, &self.settings, self.invocation(context))
     }
+}
+
+/// With the loading of the program, which comes before `main`. Linux counts it in hundredths of a second.
+fn process_age() -> Option<Duration> {
+    let number = |text: &str, place| text.split_whitespace().nth(place)?.parse::<f64>().ok();
+    let started = number(std::fs::read_to_string("/proc/self/stat").ok()?.rsplit_once(')')?.1, START_FIELD)?;
+    Duration::try_from_secs_f64(number(&std::fs::read_to_string("/proc/uptime").ok()?, 0)? - started / 100.0).ok()
 }
 
 /// Functions are named `STACK-HANDLER`.

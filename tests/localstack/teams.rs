@@ -73,7 +73,8 @@ async fn a_budget_stops_a_running_statement_and_later_ones_and_the_log_has_their
     }
     assert_eq!(*emulator.client.run(&format!("select count(*) from {table}")).await.rows(), json!([["12"]]));
 
-    let (filter, started) = (json!({"logGroupName": "/aws/lambda/mayfly", "filterPattern": group}), Instant::now());
+    // LocalStack gives each function a log group of its own.
+    let (filter, started) = (json!({"logGroupName": "/aws/lambda/mayfly-api", "filterPattern": group}), Instant::now());
     let line = loop {
         let events = emulator.logs(filter.clone()).await;
         let mut lines = events.iter().filter_map(|line| serde_json::from_str::<Value>(line).ok());

@@ -39,10 +39,13 @@ class ProcessExecutor(RuntimeExecutor):
         self.environment = {name: str(value) for name, value in env_vars.items()}
 
     def invoke(self, payload: dict[str, str]) -> InvocationResult:
-        function, started = self.function_version, time.monotonic()
+        function = self.function_version
+        # As on Lambda, fetching the code is not timed, and starting the process is.
+        code = code_of(function).get_unzipped_code_location()
+        started = time.monotonic()
         if self.sandbox is None or self.sandbox.process.poll() is not None:
             self.stop()
-            self.sandbox = Sandbox(code_of(function).get_unzipped_code_location(), self.environment)
+            self.sandbox = Sandbox(code, self.environment)
         sandbox, request_id, timeout_s = self.sandbox, payload["invoke-id"], function.config.timeout
         headers = {
             "Content-Type": "application/json",
