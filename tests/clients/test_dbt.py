@@ -55,6 +55,28 @@ def test_a_project_is_built_twice_and_documented(cursor, tmp_path, target):
     check_documents(json.loads((project / "target/catalog.json").read_text()))
 
 
+@pytest.mark.parametrize("target", ["plain", "modern"])
+def test_a_materialized_view_is_made_refreshed_altered_and_replaced(cursor, tmp_path, target):
+    project = shutil.copytree(Path(__file__).with_name("dbt"), tmp_path / "project")
+
+    def build(config, *arguments):
+        (project / "models/totals.sql").write_text(
+            f"{{{{ config(materialized='materialized_view', {config}) }}}}\n"
+            "select buyer_id, sum(amount) as total from {{ ref('orders') }} group by 1"
+        )
+        dbt(project, target, "run", "--select", "totals", *arguments)
+        return lines(cursor, "select autorefresh, last_refresh_type, is_stale from svv_mv_info")
+
+    dbt(project, target, "seed")
+    assert build("sort='buyer_id', dist='buyer_id'") == ["f|recompute|f"]
+    cursor.execute("delete from shop.orders where id = 3")
+    assert build("sort='buyer_id', dist='buyer_id'") == ["f|incremental|f"]
+    assert lines(cursor, "select * from shop.totals order by 1") == ["1|10.50", "2|4.25"]
+    assert build("sort='buyer_id', dist='buyer_id', auto_refresh=true") == ["t|incremental|f"]
+    assert build("sort='total'") == ["f|recompute|f"]
+    assert lines(cursor, "select diststyle, sortkey1 from svv_table_info where \"table\" = 'totals'") == ["EVEN|total"]
+
+
 def check_rows(cursor):
     expected = {
         "select * from shop.by_append order by 1, 2": ["1|10.50", "2|4.25", "2|5.00", "3|100.00", "4|200.00"],

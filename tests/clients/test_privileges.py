@@ -20,7 +20,7 @@ SETUP = """
     create role sharer; grant create datashare to role sharer; grant role sharer to owner;
     set session authorization owner; create datashare d; create datashare spare;
     create schema s; create schema empty; create table s.t (n int); create table s.spare (n int);
-    create table s.p (n int); publish table s.p;
+    create table s.p (n int); publish table s.p; create materialized view s.m as select * from s.p;
     create function s.f() returns int stable as $$ select 1 $$ language sql;
     create external schema e from data catalog database 'e' iam_role default create external database if not exists;
     create external table e.t (n int) stored as parquet location 's3://lake/t/';
@@ -34,6 +34,7 @@ EXCUSES = {
     "cancel 1": "no connection",
     "cancel pipeline p": "no run",
     "create database x from datashare d of namespace 'nowhere/share/0'": "no datashare",
+    "alter database x set shapes true": "does not exist",
     "show datashare policy d": "no storage policy",
     "drop access key 'none'": "no access key",
     "drop token 'none'": "no token",

@@ -169,7 +169,7 @@ fn file(name: &str, least: i128, most: i128, rows: u32, deleted: u64) -> Arc<Dat
         columns: vec![FileColumn { column_id: 1, field_id: 1, stored_bytes: 0, zone, distinct: None }],
         sorted_by: vec![1],
         run: mayfly_catalog::checksum(name.as_bytes()),
-        deletes: (deleted > 0).then(|| Deletes { key: String::new(), span, rows: deleted }),
+        deletes: (deleted > 0).then(|| Deletes { key: String::new(), span, rows: deleted, held: None }),
         sketches: None,
         mirrors: None,
         bucket: None,
@@ -183,6 +183,7 @@ fn arrangement(files: &[Arc<DataFile>]) -> Arrangement {
         name: "t".into(),
         definition: Default::default(),
         synced: None,
+        retuned: None,
     };
     table.definition.columns = vec![Column::new(1, "k", SqlType::Integer)];
     table.definition.sort_key = SortKey::Compound(vec![1]);

@@ -232,8 +232,11 @@ pub(crate) fn file_set(value: Option<Value>) -> FileSet {
 }
 
 async fn check_read(latest: &Snapshot, key: &EntryKey, seen: Option<u64>, may_be_removed: bool) -> Result<()> {
-    let now = latest.get(key).await?.map(|entry| entry.version);
-    if now == seen || may_be_removed && now.is_none() {
+    let entry = latest.get(key).await?;
+    let now = entry.as_ref().map(|entry| entry.version);
+    let is_retuned = matches!(entry.map(|entry| entry.value), Some(Value::Object(crate::Object::Table(table)))
+        if seen.is_some() && table.retuned == seen);
+    if now == seen || is_retuned || may_be_removed && now.is_none() {
         return Ok(());
     }
     Err(lost(&format!("another transaction changed {}, which this one had read", describe(latest, key).await?)))

@@ -93,6 +93,7 @@ fn dangling(key: &EntryKey, entries: &Entries) -> Option<Error> {
             value(EntryKey::Schema(schema.name.clone())) == Some(&Value::Id(*id))
         }
         (EntryKey::Files(table) | EntryKey::Publication(table) | EntryKey::Partition(table, _), _) => exists(table),
+        (EntryKey::Materialized(view), _) => exists(view),
         _ => true,
     };
     let message = format!("the catalog's entry {key:?} refers to one that is missing or differs");

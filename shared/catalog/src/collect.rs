@@ -67,6 +67,7 @@ impl Catalog {
                 Kind::Pointer => true,
                 Kind::Record => is_old(&object, HISTORY_LIFE),
                 Kind::Result => is_old(&object, RESULT_LIFE.min(retention)),
+                Kind::Runs => is_old(&object, HISTORY_LIFE.min(retention)),
                 Kind::Unfinished => is_old(&object, DAY),
                 Kind::Scratch(folder, life) => {
                     scratch.entry(folder).or_insert((life, Vec::new())).1.push(object);
@@ -156,6 +157,8 @@ enum Kind {
     Record,
     /// In the result cache.
     Result,
+    /// Past runs of one shape of statement.
+    Runs,
     /// Left by a writer that was killed.
     Unfinished,
     /// In a folder that is deleted whole, when nothing has been written to it for a time.
@@ -177,7 +180,8 @@ impl Kind {
                 return Self::Record;
             }
             ["cache", "small" | "large", name] if name.ends_with(".result") => return Self::Result,
-            ["cache", "small" | "large", _] => Self::Foreign,
+            ["cache", "shapes", name] if name.ends_with(".runs") => return Self::Runs,
+            ["cache", "small" | "large" | "shapes", _] => Self::Foreign,
             ["history", _] | ["history", "loads" | "journal" | "days", _] => Self::Foreign,
             ["data" | "share", id, _] if is_id(id) => Self::Foreign,
             ["control" | "log" | "sequences", _] | ["meta", "directory" | "ledger" | "manifest", _] => Self::Foreign,

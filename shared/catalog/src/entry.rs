@@ -105,8 +105,12 @@ pub(crate) enum EntryKey {
     Owner(Uuid),
     /// The marker of the views and tables that depend on an object.
     Dependents(Uuid),
-    /// An object, and a view that reads it or a table that references it.
+    /// An object, and a view that reads it or a table that references it. A materialized view's has its id as a value.
     Dependent(Uuid, Uuid),
+    /// Lists a materialized view in the directory's root.
+    Materialized(Uuid),
+    /// The dollars that upkeep may spend on tuning in 30 days.
+    TuningBudget,
     /// The marker of a table's rows. A rewrite changes the files and leaves this.
     Rows(TableId),
     Files(TableId),
@@ -149,7 +153,7 @@ impl EntryKey {
     pub fn subject(&self) -> Option<Uuid> {
         match self {
             Self::Retention | Self::Snapshot(_) | Self::Schema(_) | Self::Overloads(..) => None,
-            Self::ExternalSchema(_) | Self::ExternalDatabase(_) => None,
+            Self::ExternalSchema(_) | Self::ExternalDatabase(_) | Self::Materialized(_) | Self::TuningBudget => None,
             Self::JobName(_) | Self::PipelineName(_) | Self::Workgroup(_) | Self::SharedDatabase(_) => None,
             Self::Share(_) | Self::Shared(..) => Some(SHARES),
             Self::Job(id) | Self::JobRecord(id) | Self::Pipeline(id) | Self::RunLog(id) | Self::Ready(id) => Some(*id),
@@ -179,7 +183,7 @@ impl EntryKey {
     /// Whether it belongs to the data that a snapshot keeps and RESTORE brings back.
     pub fn is_restored(&self) -> bool {
         !matches!(self, Self::Retention | Self::Snapshot(_) | Self::Publication(_) | Self::Roster | Self::User(_))
-            && !matches!(self, Self::Workgroup(_))
+            && !matches!(self, Self::Workgroup(_) | Self::TuningBudget)
             && !self.is_about_privileges()
             && !self.is_about_shares()
     }
@@ -198,6 +202,7 @@ impl EntryKey {
 pub(crate) enum Value {
     Marker,
     Seconds(u64),
+    Dollars(f64),
     Snapshot(NamedSnapshot),
     Id(Uuid),
     Ids(Vec<Uuid>),

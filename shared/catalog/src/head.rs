@@ -32,6 +32,8 @@ const READER_FEATURES: &[(&str, NeedsFeature)] = &[
     ("tokens", |_, value| matches!(value, Some(Value::User(user)) if user.has_expiring_credentials())),
     (crate::workgroup::FEATURE, |key, _| matches!(key, EntryKey::Workgroup(_))),
     (crate::share::FEATURE, |key, _| key.is_about_shares()),
+    (crate::materialized::FEATURE, |key, _| matches!(key, EntryKey::Materialized(_))),
+    ("tuning_budget", |key, _| *key == EntryKey::TuningBudget),
 ];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -30,6 +30,7 @@ mod load_job;
 mod lock;
 mod log;
 mod manifest;
+mod materialized;
 mod pipeline;
 mod policy;
 mod postgres_types;
@@ -52,6 +53,7 @@ mod table;
 mod temporary;
 mod trace;
 mod transaction;
+mod tuning;
 mod type_ids;
 mod types;
 mod user;
@@ -77,6 +79,7 @@ pub use ledger::Ledger;
 pub use listing::Listing;
 pub use load_job::{FileFate, JobFile, JobRecord, LoadJob};
 pub use manifest::{Bounds, DataFile, Deletes, FileColumn, Mirrored, Zone};
+pub use materialized::{Base, Materialization, Refresh};
 pub use pipeline::{Pipeline, PipelineEvent, PipelineRun, Requirement, RunLog, RunStatus};
 pub use policy::{Attachment, Policy, PolicyKind, Protection};
 pub use postgres_types::{Member, PgType, Referent};
@@ -93,7 +96,7 @@ pub use span::{Span, checksum};
 pub use stamp::Stamp;
 pub use store::{Requests, Store, Upload};
 pub use table::{
-    Column, Distribution, Identity, Key, KeyKind, SchemaId, SortKey, Synced, Table, TableDefinition, TableId,
+    Automatic, Column, Distribution, Identity, Key, KeyKind, SchemaId, SortKey, Synced, Table, TableDefinition, TableId,
 };
 pub use temporary::{TEMP_SCHEMA, Temporary};
 pub use trace::{Seen, Trace};

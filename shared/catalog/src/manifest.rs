@@ -49,6 +49,9 @@ pub struct Deletes {
     pub span: Span,
     /// How many there are.
     pub rows: u64,
+    /// The bitmap itself, where a statement has made one for its own scans. No manifest has such a one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<Bytes>,
 }
 
 impl DataFile {

@@ -114,7 +114,7 @@ impl Reach {
             Value::Job(_) | Value::Pipeline(_) => return,
             Value::Ids(_) | Value::Owner(_) | Value::Function(_) | Value::Roster(_) | Value::User(_) => return,
             Value::ExternalSchema(_) | Value::Partition(_) => return,
-            Value::Workgroup(_) | Value::Share(_) | Value::SharedDatabase(_) => return,
+            Value::Workgroup(_) | Value::Share(_) | Value::SharedDatabase(_) | Value::Dollars(_) => return,
             Value::Name(_) | Value::Role(_) | Value::Grants(_) | Value::Policy(_) | Value::Protection(_) => return,
             Value::Marker | Value::Restored(_) | Value::Seconds(_) | Value::Id(_) | Value::Comments(_) => return,
         };
@@ -129,6 +129,12 @@ impl Reach {
         let name = self.names.entry(object.id()).or_default();
         if version > name.0 {
             *name = (version, object.full_name());
+        }
+        if let Object::View(view) = object {
+            for base in view.materialized.iter().flat_map(|it| &it.refresh.bases) {
+                let pinned = base.files.iter().flat_map(|files| &files.0);
+                self.manifests.extend(pinned.map(|manifest| (manifest.link.clone(), base.table)));
+            }
         }
         if let Object::Table(table) = object {
             let identities = table.definition.columns.iter().filter_map(|column| column.identity.as_ref());

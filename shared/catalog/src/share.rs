@@ -22,6 +22,9 @@ pub struct Share {
     pub created: DateTime<Utc>,
     /// Each with whether its new tables join the share.
     pub schemas: BTreeMap<SchemaId, bool>,
+    /// Its consumers may report the shapes of their statements.
+    #[serde(default)]
+    pub takes_shapes: bool,
 }
 
 /// All of a warehouse's shares.
@@ -42,6 +45,8 @@ pub struct SharedDatabase {
     pub namespace: String,
     pub authority: Authority,
     pub created: DateTime<Utc>,
+    #[serde(default)]
+    pub reports_shapes: bool,
 }
 
 impl Share {

@@ -205,7 +205,7 @@ fn manifests(writes: &Writes) -> impl Iterator<Item = Link> {
 
 /// Without what names other objects of the producer's, or matters only to its writers.
 fn bare(table: &Table) -> Table {
-    let mut table = Table { synced: None, ..table.clone() };
+    let mut table = Table { synced: None, retuned: None, ..table.clone() };
     table.definition.keys.clear();
     table.definition.columns.iter_mut().for_each(|column| (column.default, column.identity) = (None, None));
     table

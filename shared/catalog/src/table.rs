@@ -8,7 +8,7 @@ use crate::SqlType;
 pub type SchemaId = Uuid;
 pub type TableId = Uuid;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub id: TableId,
     pub schema: String,
@@ -16,6 +16,9 @@ pub struct Table {
     pub definition: TableDefinition,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub synced: Option<Synced>,
+    /// The earlier version of its entry from which this one differs only in automatic keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retuned: Option<u64>,
 }
 
 /// The Delta table that a table was last made equal to.
@@ -49,6 +52,21 @@ pub struct TableDefinition {
     pub keys: Vec<Key>,
     /// The greatest id that a dropped column or key had.
     pub retired_id: u32,
+    #[serde(default, skip_serializing_if = "Automatic::is_neither")]
+    pub automatic: Automatic,
+}
+
+/// Which of a table's keys are AUTO though they name columns, and so are upkeep's to change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Automatic {
+    pub sort_key: bool,
+    pub distribution: bool,
+}
+
+impl Automatic {
+    fn is_neither(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl TableDefinition {
@@ -64,6 +82,24 @@ impl TableDefinition {
         match self.distribution {
             Distribution::Key(id) => self.column_by_id(id),
             _ => None,
+        }
+    }
+
+    pub fn has_auto_sort_key(&self) -> bool {
+        self.automatic.sort_key || self.sort_key == SortKey::Auto
+    }
+
+    pub fn has_auto_distribution(&self) -> bool {
+        self.automatic.distribution || self.distribution == Distribution::Auto
+    }
+
+    /// Gives up the automatic keys that have the column, so that they stand in nobody's way.
+    pub fn release(&mut self, column: u32) {
+        if self.automatic.sort_key && self.sort_key.columns().contains(&column) {
+            (self.sort_key, self.automatic.sort_key) = (SortKey::Auto, false);
+        }
+        if self.automatic.distribution && self.distribution == Distribution::Key(column) {
+            (self.distribution, self.automatic.distribution) = (Distribution::Auto, false);
         }
     }
 

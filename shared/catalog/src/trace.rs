@@ -64,6 +64,11 @@ impl Transaction {
         self.trace.insert(Trace::default()).clone()
     }
 
+    /// A copy for look-ups that cannot change the statement's result.
+    pub fn untraced(&self) -> Self {
+        Self { trace: None, ..self.clone() }
+    }
+
     /// Notes that the statement uses something which no trace can hold, such as the time or outside files.
     pub fn leave_trace_partial(&self) {
         self.trace.iter().for_each(|trace| trace.seen.lock().is_partial = true);

@@ -149,10 +149,10 @@ impl Transaction {
         Ok(self.users_of(id).await?.into_iter().filter_map(table).collect())
     }
 
-    /// Every committed table, in the order of their names. It does not count as a read.
+    /// Every committed table and the storage of every materialized view, by name. It does not count as a read.
     pub async fn all_tables(&self) -> Result<Vec<Arc<Table>>> {
         let table = |value| match value {
-            Value::Object(Object::Table(table)) => Some(table),
+            Value::Object(object) => object.storage(),
             _ => None,
         };
         self.leave_trace_partial();
@@ -168,22 +168,36 @@ impl Transaction {
     }
 
     /// Creates the object, or alters or renames the one with its id. The caller has seen that the name is free or its own.
-    pub async fn put(&mut self, object: Object) -> Result<()> {
+    pub async fn put(&mut self, mut object: Object) -> Result<()> {
         let id = object.id();
+        if let Object::Table(table) = &mut object
+            && table.retuned.is_some()
+        {
+            Arc::make_mut(table).retuned = None;
+        }
         if let Some(old) = self.object_by_id(id).await? {
             self.unlink(&old).await?;
         }
         let schema = self.schema_of(&object).await?;
         self.changes.write(EntryKey::Members(schema), Some(Value::Marker));
         self.changes.write(EntryKey::Name(schema, object.name().to_owned()), Some(Value::Id(id)));
+        if object.is_materialized() {
+            self.changes.write(EntryKey::Materialized(id), Some(Value::Id(id)));
+        }
         for used in object.reads() {
-            self.changes.write(EntryKey::Dependent(used, id), Some(Value::Marker));
+            let value = if object.is_materialized() { Value::Id(id) } else { Value::Marker };
+            self.changes.write(EntryKey::Dependent(used, id), Some(value));
             if !is_temporary(id) {
                 self.changes.write(EntryKey::Dependents(used), Some(Value::Marker));
             }
         }
         self.changes.write(EntryKey::Object(id), Some(Value::Object(object)));
         Ok(())
+    }
+
+    /// Alters an object that has been looked up, and that keeps its name and reads what it did.
+    pub fn amend(&mut self, object: Object) {
+        self.changes.write(EntryKey::Object(object.id()), Some(Value::Object(object)));
     }
 
     /// Drops the object with its rows, comments and publication. The caller drops its dependents, and its schema later.
@@ -199,6 +213,9 @@ impl Transaction {
         let id = object.id();
         for key in [Object(id), Comments(id), Dependents(id), Rows(id), Files(id), Publication(id)] {
             self.changes.write(key, None);
+        }
+        if object.is_materialized() {
+            self.changes.write(Materialized(id), None);
         }
         self.changes.files.remove(&id);
         self.changes.temporary.files.remove(&id);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::Column;
+use crate::{Column, Materialization};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct View {
@@ -21,6 +21,8 @@ pub struct View {
     /// The settings that decided how its text was read, where they did not have their defaults.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub materialized: Option<Materialization>,
 }
 
 /// What a bound view's query meant when the view was made.

@@ -63,16 +63,22 @@ impl TableLayout {
             Some((SortStyle::Compound, key)) => SortKey::Compound(ids(key, definition, MAX_SORT_KEY_COLUMNS)?),
             Some((SortStyle::Interleaved, key)) => SortKey::Interleaved(ids(key, definition, MAX_INTERLEAVED_COLUMNS)?),
         };
-        let is_key =
-            |id| definition.distribution == Distribution::Key(id) || definition.sort_key.columns().contains(&id);
-        if let Some(column) = definition.columns.iter().find(|it| it.sql_type == SqlType::Super && is_key(it.id)) {
-            let name = &column.name;
-            return Err(invalid(format!(
-                "SUPER column \"{name}\" cannot be in a DISTKEY or SORTKEY; use a scalar column"
-            )));
+        let automatic = &mut definition.automatic;
+        automatic.distribution &= self.style.is_none() && self.distribution_key.is_none();
+        if let Some((style, _)) = self.sort_key {
+            automatic.sort_key = matches!(style, SortStyle::Auto) && definition.sort_key != SortKey::Auto;
         }
-        Ok(())
+        check_keys(definition)
     }
+}
+
+pub fn check_keys(definition: &TableDefinition) -> Result<()> {
+    let is_key = |id| definition.distribution == Distribution::Key(id) || definition.sort_key.columns().contains(&id);
+    if let Some(column) = definition.columns.iter().find(|it| it.sql_type == SqlType::Super && is_key(it.id)) {
+        let name = &column.name;
+        return Err(invalid(format!("SUPER column \"{name}\" cannot be in a DISTKEY or SORTKEY; use a scalar column")));
+    }
+    Ok(())
 }
 
 /// Checks a column and puts it last, with a new id.
@@ -174,12 +180,14 @@ fn inherit(definition: &mut TableDefinition, parent: &TableDefinition, defaults:
     let copies = &definition.columns[definition.columns.len() - parent.columns.len()..];
     let copy_of = |id: &u32| parent.columns.iter().position(|column| column.id == *id).map(|at| copies[at].id);
     if definition.distribution == Distribution::Auto {
+        definition.automatic.distribution = parent.automatic.distribution;
         definition.distribution = match &parent.distribution {
             Distribution::Key(id) => copy_of(id).map_or(Distribution::Auto, Distribution::Key),
             other => other.clone(),
         };
     }
     if definition.sort_key == SortKey::Auto {
+        definition.automatic.sort_key = parent.automatic.sort_key;
         definition.sort_key = match &parent.sort_key {
             SortKey::Compound(ids) => SortKey::Compound(ids.iter().filter_map(copy_of).collect()),
             SortKey::Interleaved(ids) => SortKey::Interleaved(ids.iter().filter_map(copy_of).collect()),

@@ -10,8 +10,8 @@ const UNKNOWN_ROWS: f64 = 1000.0;
 const UNKNOWN_TEXT_BYTES: f64 = 32.0;
 const ROWS_PER_ARRAY: f64 = 10.0;
 /// Work is counted in rows that a scan passes on.
-const WORK_PER_GROUPED_ROW: f64 = 1.0;
-const WORK_PER_GROUP: f64 = 8.0;
+pub const WORK_PER_GROUPED_ROW: f64 = 1.0;
+pub const WORK_PER_GROUP: f64 = 8.0;
 
 #[derive(Clone, Debug)]
 pub struct Estimate {

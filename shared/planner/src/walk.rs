@@ -1,5 +1,6 @@
 //! Goes through a plan from its scans up, estimating each node and ordering each graph of joins.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, TableScan};
 use mayfly_dialect::{Marked, Purpose};
 
+use crate::effort::Effort;
 use crate::estimate::Estimate;
 use crate::graph::Graph;
 use crate::shared::{Part, Parts, StandIn, columns_of, renamed};
@@ -19,20 +21,22 @@ pub struct Walk {
     tables: Tables,
     /// The parts that are done, by their ids.
     shared: HashMap<usize, (Part, Estimate)>,
+    effort: RefCell<Effort>,
 }
 
 impl Walk {
     pub fn new(tables: Tables) -> Walk {
-        Walk { tables, shared: HashMap::new() }
+        Walk { tables, shared: HashMap::new(), effort: RefCell::default() }
     }
 
-    pub fn assemble(mut self, parts: Parts) -> Result<LogicalPlan> {
+    pub fn assemble(mut self, parts: Parts) -> Result<(LogicalPlan, Estimate, Effort)> {
         for part in parts.shared {
             let (plan, estimate) = self.visit(part.plan)?;
             let plan = Marked { purpose: Purpose::Shared(part.id), input: Arc::new(plan) }.into();
             self.shared.insert(part.id, (Part { plan, ..part }, estimate));
         }
-        Ok(self.visit(parts.main)?.0)
+        let (plan, estimate) = self.visit(parts.main)?;
+        Ok((plan, estimate, self.effort.take()))
     }
 
     fn visit(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Estimate)> {
@@ -51,19 +55,22 @@ impl Walk {
             estimates.push(estimate);
             Result::<_>::Ok(input)
         };
-        if let Some(mut graph) = Graph::of(&plan)? {
+        let (plan, estimate) = if let Some(mut graph) = Graph::of(&plan)? {
             for input in &mut graph.inputs {
                 input.plan = Arc::new(visit(LogicalPlan::clone(&input.plan))?);
             }
-            return tree::plan(&graph, &estimates, plan.schema());
-        }
-        match plan.map_children(|input| visit(input).map(Transformed::yes))?.data {
-            LogicalPlan::Join(join) => fixed_join(join, &estimates[0], &estimates[1]),
-            plan => {
-                let estimate = Estimate::of_node(&plan, estimates);
-                Ok((plan, estimate))
+            tree::plan(&graph, &estimates, plan.schema())?
+        } else {
+            match plan.map_children(|input| visit(input).map(Transformed::yes))?.data {
+                LogicalPlan::Join(join) => fixed_join(join, &estimates[0], &estimates[1])?,
+                plan => {
+                    let estimate = Estimate::of_node(&plan, estimates.clone());
+                    (plan, estimate)
+                }
             }
-        }
+        };
+        self.effort.borrow_mut().add(&plan, &estimates, &estimate);
+        Ok((plan, estimate))
     }
 
     fn use_of(&self, id: usize, scan: &TableScan) -> Result<(LogicalPlan, Estimate)> {

@@ -88,7 +88,7 @@ impl Cut {
     }
 
     /// The first wave in which each stage can run, from 1.
-    fn waves(&self) -> Vec<usize> {
+    pub fn waves(&self) -> Vec<usize> {
         let waits = self.stages.iter().map(Stage::waits_for).collect_vec();
         let mut waves = vec![1; waits.len()];
         loop {

@@ -48,6 +48,11 @@ impl ColumnCache {
         self.0.insert(key, keep.then_some(chunk));
     }
 
+    /// It does not count as a use.
+    pub fn holds(&self, file: &str, row_group: usize, column: usize) -> bool {
+        self.0.peek(&(file.to_owned(), row_group, column)).flatten().is_some()
+    }
+
     pub fn bytes(&self) -> u64 {
         self.0.weight()
     }

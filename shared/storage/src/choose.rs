@@ -132,6 +132,6 @@ impl Search<'_> {
 }
 
 /// The size of these columns in the file.
-pub(crate) fn stored_bytes(file: &DataFile, columns: &[Column]) -> u64 {
+pub fn stored_bytes(file: &DataFile, columns: &[Column]) -> u64 {
     columns.iter().filter_map(|column| Some(file.columns[file.position_of(column.id)?].stored_bytes)).sum()
 }

@@ -25,6 +25,10 @@ const CACHE_BYTES: u64 = 32 << 20;
 /// From a bucket, a file of up to this size comes whole with its tail, which saves a round trip.
 const SMALL_FILE_BYTES: u64 = 256 << 10;
 
+/// A key holds a UUID and its file never changes, so one cache serves every warehouse in the process.
+static OPEN: LazyLock<Cache<String, Arc<OpenFile>, TailSize>> =
+    LazyLock::new(|| Cache::with_weighter(64, CACHE_BYTES, TailSize));
+
 /// Only what the file itself says. Its columns' ids and its deletes differ between tables and over time.
 #[derive(Debug)]
 pub(crate) struct OpenFile {
@@ -47,10 +51,11 @@ pub(crate) struct Chunk {
 
 impl OpenFile {
     pub async fn open(store: &Store, entry: &Arc<DataFile>) -> Result<Arc<Self>> {
-        // A key holds a UUID and its file never changes, so one cache serves every warehouse in the process.
-        static OPEN: LazyLock<Cache<String, Arc<OpenFile>, TailSize>> =
-            LazyLock::new(|| Cache::with_weighter(64, CACHE_BYTES, TailSize));
         OPEN.get_or_insert_async(&entry.key, async { Self::read_tail(store, entry).await.map(Arc::new) }).await
+    }
+
+    pub fn if_open(entry: &DataFile) -> Option<Arc<Self>> {
+        OPEN.peek(&entry.key)
     }
 
     /// The verified bytes of some of its chunks.

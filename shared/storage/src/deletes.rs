@@ -29,6 +29,9 @@ pub(crate) async fn deleted_rows(store: &Store, file: &DataFile) -> Result<Optio
     static READ: LazyLock<Cache<String, Arc<RoaringBitmap>, Size>> =
         LazyLock::new(|| Cache::with_weighter(256, CACHE_BYTES, Size));
     let Some(deletes) = &file.deletes else { return Ok(None) };
+    if let Some(bytes) = &deletes.held {
+        return RoaringBitmap::deserialize_from(&bytes[..]).map(Arc::new).map(Some).map_err(Error::internal);
+    }
     READ.get_or_insert_async(&deletes.key, async { read(store, file, deletes).await.map(Arc::new) }).await.map(Some)
 }
 
@@ -39,7 +42,8 @@ pub(crate) async fn store_deletes(
     mut rows: RoaringBitmap,
 ) -> Result<Deletes> {
     let bytes = to_bytes(&mut rows)?;
-    let deletes = Deletes { key: stamp.data_key(table, "deletes"), span: Span::of(0, &bytes), rows: rows.len() };
+    let deletes =
+        Deletes { key: stamp.data_key(table, "deletes"), span: Span::of(0, &bytes), rows: rows.len(), held: None };
     store.add(&deletes.key, bytes).await?;
     Ok(deletes)
 }

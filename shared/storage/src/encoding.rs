@@ -10,7 +10,7 @@ use parquet::schema::types::ColumnPath;
 use crate::zone::PREFIX_BYTES;
 
 /// The unit of pruning, of caching and of splitting a scan.
-pub(crate) const ROW_GROUP_ROWS: usize = 131_072;
+pub const ROW_GROUP_ROWS: usize = 131_072;
 /// Wide rows end a row group early, at this size in memory.
 pub(crate) const ROW_GROUP_BYTES: usize = 64 << 20;
 /// A file ends with the row group that reaches either size. It is built in memory and written with one request.

@@ -7,8 +7,9 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
+use datafusion::datasource::DefaultTableSource;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use mayfly_catalog::{Column, DataFile, Table};
 use mayfly_dialect::{IntoDataFusion, Relation};
@@ -42,10 +43,39 @@ impl StoredTable {
         Relation { columns, trailing_blanks, provider, shapes: Default::default() }
     }
 
-    /// Of all its files, for the columns at these places.
-    pub fn statistics_of(&self, columns: &[usize]) -> mayfly_catalog::Result<Statistics> {
+    /// The one that a scan reads, if it reads one.
+    pub fn of(scan: &TableScan) -> Option<&Self> {
+        scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
+    }
+
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    pub fn files(&self) -> &[Arc<DataFile>] {
+        &self.files
+    }
+
+    /// The rows of the files whose zone maps do not rule out `filters`.
+    pub fn rows_within(&self, filters: &[Expr]) -> mayfly_catalog::Result<u64> {
+        let columns = &self.table.definition.columns;
+        let (condition, zones) = (Condition::of(filters, columns), Zones::new(columns)?);
+        let left = self.files.iter().filter(|file| condition.may_match(&|id| zones.of_file(file, id)));
+        Ok(left.map(|file| file.live_rows()).sum())
+    }
+
+    /// For the columns at these places. Past `most_files` only the count of rows is of all files.
+    pub fn statistics_of(&self, columns: &[usize], most_files: usize) -> mayfly_catalog::Result<Statistics> {
         let columns: Vec<Column> = columns.iter().map(|&at| self.table.definition.columns[at].clone()).collect();
-        Ok(estimate(&self.files.iter().map(|file| &**file).collect::<Vec<_>>(), &columns, &Zones::new(&columns)?))
+        let step = self.files.len().div_ceil(most_files).max(1);
+        let sample = self.files.iter().step_by(step).chain(self.files.last().filter(|_| step > 1));
+        let mut statistics =
+            estimate(&sample.map(|file| &**file).collect::<Vec<_>>(), &columns, &Zones::new(&columns)?);
+        for column in &mut statistics.column_statistics {
+            (column.byte_size, column.null_count) =
+                (column.byte_size.map(|it| it * step), column.null_count.map(|it| it * step));
+        }
+        Ok(Statistics { num_rows: Precision::Inexact(crate::live_rows(&self.files) as usize), ..statistics })
     }
 
     /// The same with one more column, of row positions. They number the files by their places in `files`.

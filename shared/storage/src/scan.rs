@@ -240,7 +240,7 @@ impl Scan {
         Ok(piece.row_groups.clone().filter_map(group).collect())
     }
 
-    fn bytes_of(&self, Piece { file, row_groups, .. }: &Piece) -> u64 {
+    pub fn bytes_of(&self, Piece { file, row_groups, .. }: &Piece) -> u64 {
         stored_bytes(file, &self.columns) * row_groups.len() as u64 / file.row_groups.len() as u64
     }
 }

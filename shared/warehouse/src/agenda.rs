@@ -1,4 +1,4 @@
-//! What jobs and pipelines need done now. The load state machine and a server's timer both work from this.
+//! What jobs, pipelines and materialized views need done now. The load state machine and a server's timer both work from this.
 //!
 //! An errand is one statement that anyone may run at any time, and twice, so whoever hands errands out remembers
 //! nothing that matters. An errand's id stays the same for as long as another try would be in vain.
@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use mayfly_catalog::{
-    Error, JobRecord, LoadJob, PipelineEvent, PipelineRun, Result, RunLog, RunStatus, SqlState, Transaction,
+    Error, JobRecord, LoadJob, Materialization, Object, PipelineEvent, PipelineRun, Result, RunLog, RunStatus,
+    SqlState, Transaction,
 };
 use mayfly_dialect::{Selection, in_quotes};
 use serde::{Deserialize, Serialize};
@@ -15,13 +16,15 @@ use uuid::Uuid;
 
 use crate::execution::{RunId, shortened};
 use crate::pipelines::{self, Board, Diary};
-use crate::{Session, Warehouse, jobs};
+use crate::{Session, Warehouse, jobs, materialized};
 
 /// A run that has waited this long is looked at less often, unless its tables change.
 const LONG_WAIT: TimeDelta = TimeDelta::hours(1);
 const LONG_WAIT_MINUTES_PER_LOOK: i64 = 10;
 /// The record also counts files that have gone, and a job may get no events, so sweeps must not grow ever rarer.
 const LONGEST_SWEEP_SECONDS: i64 = 15 * 60;
+const PAUSE_BETWEEN_RECOMPUTATIONS: TimeDelta = TimeDelta::minutes(1);
+const SECONDS_BETWEEN_TRIES: i64 = 10 * 60;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Errand {
@@ -34,6 +37,7 @@ pub struct Errand {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Kind {
     Pipeline,
+    Refresh,
     Sweep,
     /// Loads the files whose events came until then.
     Files(DateTime<Utc>),
@@ -47,10 +51,11 @@ pub(crate) struct Watched {
 }
 
 impl Warehouse {
-    /// The pipelines that have a run to start, to take up again or to look at. Marks the runs that are late.
-    pub(crate) async fn pipeline_errands(&self) -> Result<Vec<Errand>> {
+    /// The pipelines that have a run to start, to take up again or to look at, and the views that are to be refreshed.
+    /// Marks the runs that are late.
+    pub(crate) async fn timed_errands(&self) -> Result<Vec<Errand>> {
         let (mut transaction, now) = (self.begin().await?, self.now());
-        let (board, mut errands) = (Board::of(&transaction).await?, Vec::new());
+        let (board, mut errands) = (Board::of(&transaction).await?, refresh_errands(&transaction, now).await?);
         for posted in board.all() {
             let (subject, open) = (posted.pipeline.id, posted.log.current.as_ref().filter(|run| run.is_open()));
             if open.is_some_and(|run| !run.is_late && now > run.deadline) {
@@ -98,6 +103,12 @@ impl Warehouse {
         only: Option<Vec<String>>,
     ) -> Result<Option<(Session, String)>> {
         let mut transaction = self.begin().await?;
+        if errand.kind == Kind::Refresh {
+            let Some(Object::View(view)) = transaction.object_by_id(errand.subject).await? else { return Ok(None) };
+            let (owner, settings) = (transaction.present().owner(view.id).await?, Default::default());
+            let session = Session::of_owner(&transaction, owner, &settings).await?.with_exact_names();
+            return Ok(Some((session, materialized::refresh_statement(&view))));
+        }
         if errand.kind == Kind::Pipeline {
             let Some(pipeline) = transaction.pipeline_by_id(errand.subject).await? else { return Ok(None) };
             // The run itself fails if its owner has gone. None of the owner's settings is for the run as a whole.
@@ -118,6 +129,9 @@ impl Warehouse {
     /// Keeps the error of an errand that nobody was watching. Returns it, with what failed, unless it is known already.
     pub(crate) async fn note_setback(&self, errand: Errand, error: Error) -> Result<Option<Error>> {
         let (error, mut transaction) = (shortened(error), self.begin().await?);
+        if errand.kind == Kind::Refresh {
+            return Ok(Some(error));
+        }
         if errand.kind == Kind::Pipeline {
             if !transaction.snapshot().is_locked(errand.subject) {
                 let reason = Some(error.clone());
@@ -185,6 +199,25 @@ impl Watched {
         let (subject, period) = (self.job.id, now.timestamp() / self.sweep_seconds);
         Errand { id: RunId::derived(&format!("{subject} {period}")), subject, kind: Kind::Sweep }
     }
+}
+
+/// One that has failed is tried again when its tables next change, and otherwise after a while.
+async fn refresh_errands(transaction: &Transaction, now: DateTime<Utc>) -> Result<Vec<Errand>> {
+    let mut errands = Vec::new();
+    for view in
+        if transaction.may_have_materialized_views() { transaction.materialized_views().await? } else { Vec::new() }
+    {
+        let Some(Materialization { auto_refresh: true, refresh, .. }) = &view.materialized else { continue };
+        let pause = if refresh.obstacle.is_some() { PAUSE_BETWEEN_RECOMPUTATIONS } else { TimeDelta::zero() };
+        if now >= refresh.time + pause && materialized::is_stale(transaction, &view).await? == Some(true) {
+            let mut occasion = format!("{} {} {}", view.id, refresh.commit, now.timestamp() / SECONDS_BETWEEN_TRIES);
+            for base in &refresh.bases {
+                occasion += &format!(" {}", transaction.rows_commit(base.table).await?);
+            }
+            errands.push(Errand { id: RunId::derived(&occasion), subject: view.id, kind: Kind::Refresh });
+        }
+    }
+    Ok(errands)
 }
 
 pub(crate) async fn event(transaction: &Transaction, log: &RunLog, number: u64) -> Result<Option<PipelineEvent>> {

@@ -1,7 +1,7 @@
 //! Taking one statement to its end. It is prepared again when it has lost a race, and after each of its rounds.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mayfly_catalog::{Changes, Committed, Error, Result, Snapshot, SqlState, TableId};
 use mayfly_dialect::Statement;
@@ -13,9 +13,10 @@ use crate::engine::{Engine, Layout};
 use crate::loads::Chronicle;
 use crate::merge::Staged;
 use crate::nodes::input_bytes;
-use crate::pipeline::{Destination, Placement};
+use crate::pipeline::{Destination, Placed, Placement};
 use crate::result::Watched;
 use crate::statements::{self, Action, Context};
+use crate::study::Lesson;
 use crate::timeline::{Lap, Timeline};
 use crate::workgroups::{Role, Wish};
 use crate::{Request, RowSink, Rows, Session, Stats, Step, Summary, Warehouse, access};
@@ -56,10 +57,14 @@ pub(crate) struct Pending {
     /// A policy hides rows that it reads, so it must not say how many it has scanned.
     hides_rows: bool,
     reads_catalog: bool,
+    notices: Vec<String>,
+    lesson: Lesson,
 }
 
 impl Pending {
-    pub fn show_stages(&self, warehouse: &Warehouse, mut timeline: Timeline) {
+    /// `engine` has run the last of them.
+    pub fn show_stages(&mut self, warehouse: &Warehouse, mut timeline: Timeline, engine: &Engine) {
+        self.lesson.measure(&timeline, engine.peak_bytes());
         if self.hides_rows {
             timeline.hide_counts();
         }
@@ -165,7 +170,9 @@ impl Attempts {
             }
         };
         self.stats += summary.stats;
-        let Pending { mut session, mut changes, ending, hides_rows, .. } = pending;
+        let Pending { mut session, mut changes, ending, hides_rows, notices, lesson, .. } = pending;
+        lesson.learn(warehouse, &summary.stats).await;
+        summary.notices.extend(notices);
         if !changes.is_empty() || matches!(ending, Ending::Block) {
             self.vacate(warehouse).await;
         }
@@ -173,7 +180,7 @@ impl Attempts {
             self.stats = Stats { files_scanned: 0, files_pruned: 0, rows_scanned: 0, bytes_scanned: 0, ..self.stats };
         }
         if let Ending::Round(cursor) = ending {
-            // Rounds change no rows, so they give way to other writers and never lock them out.
+            // What rounds have done stays done, so they give way to other writers and never lock them out.
             self.contested.clear();
             self.unlock(warehouse).await;
             let temporary = std::mem::take(&mut changes.temporary);
@@ -211,7 +218,7 @@ impl Attempts {
     }
 
     async fn begin(&mut self, warehouse: &Warehouse, statement: &Statement, sink: &mut dyn RowSink) -> Result<Reached> {
-        let newest = warehouse.newest().await?;
+        let (began, newest) = (Instant::now(), warehouse.newest().await?);
         if let Some(base) = self.request.base
             && let Some(committed) = newest.find_commit(&self.request.id, base).await?
         {
@@ -246,29 +253,31 @@ impl Attempts {
         if !is_query && !matches!(statement, Statement::Unload(_)) {
             self.session.check_writable()?;
         }
-        let placed = pipeline.place_or_recall(warehouse, &self.session, &engine).await?;
+        let Placed { placement, stats, lesson } = pipeline.place_or_recall(warehouse, &self.session, &engine).await?;
+        pending.lesson = lesson;
+        pending.lesson.planning = began.elapsed();
         if !self.session.is_inner {
-            let (bytes, fans_out) = match &placed.0 {
+            let (bytes, fans_out) = match &placement {
                 Placement::Here(plan, _) => (input_bytes(plan), false),
                 Placement::Workers(..) => (warehouse.progress.expected(), true),
             };
             let role = if self.holder().is_some() { Role::Locker } else { Role::Plain };
-            let is_light = placed.1.result_cache_hit || is_query && pending.reads_catalog && bytes == 0 && !fans_out;
-            warehouse.enter(Wish { bytes, fans_out, role, is_light }).await?;
+            let is_light = stats.result_cache_hit || is_query && pending.reads_catalog && bytes == 0 && !fans_out;
+            warehouse.enter(Wish { weight: pending.lesson.forecast.weight(), fans_out, role, is_light }).await?;
         }
-        match placed {
-            (Placement::Here(plan, _), stats) => {
+        match placement {
+            Placement::Here(plan, _) => {
                 let (ledger, lap, mut timeline) = (engine.open_ledger(), Lap::start().of(&plan), Timeline::default());
                 let running = pipeline.run_here(warehouse, &self.session, &engine, plan, &mut pending.changes, sink);
                 let finished = running.await;
                 timeline.add((0, &[]), lap.end(), engine.scanned(), None);
-                pending.show_stages(warehouse, timeline);
+                pending.show_stages(warehouse, timeline, &engine);
                 let mut summary = self.settle(warehouse, ledger.report(), finished).await?;
                 summary.stats += stats;
                 summary.stats += Stats::one_task();
                 Ok(Reached::End(pending, summary))
             }
-            (Placement::Workers(_, job), stats) => {
+            Placement::Workers(_, job) => {
                 let (destination, (report, timeline)) = (pipeline.destination, Default::default());
                 Staged { pending, job, destination, stats, report, timeline }.advance(warehouse, self, sink).await
             }
@@ -297,10 +306,19 @@ impl Attempts {
             context.require_workgroup(&context.session.workgroup()).await?;
         }
         context.send_signals(statement)?;
-        let (Context { hides_rows, reads_catalog, .. }, ending) = (context, Ending::Statement);
+        let (Context { hides_rows, reads_catalog, notices, .. }, ending, lesson) =
+            (context, Ending::Statement, Lesson::default());
         Ok((
             action,
-            Pending { session, changes: transaction.into_changes(), ending, hides_rows, reads_catalog },
+            Pending {
+                session,
+                changes: transaction.into_changes(),
+                ending,
+                hides_rows,
+                reads_catalog,
+                notices,
+                lesson,
+            },
             engine,
         ))
     }
@@ -336,6 +354,8 @@ impl Attempts {
                 ending: Ending::Block,
                 hides_rows: false,
                 reads_catalog: false,
+                notices: Vec::new(),
+                lesson: Lesson::default(),
             },
             summary,
         ))

@@ -1,4 +1,5 @@
 //! What depends on a table or a view: bound views and foreign keys. They stop a change, or with CASCADE go with it.
+//! An automatic view always goes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,9 +15,10 @@ pub(crate) async fn drop_all(transaction: &mut Transaction, objects: Vec<Object>
     let mut unvisited = objects;
     while let Some(object) = unvisited.pop() {
         let action = format!("drop \"{}\"", object.full_name());
-        for view in transaction.dependents(object.id()).await?.into_iter().map(Object::View) {
+        for view in transaction.dependents(object.id()).await? {
+            let (is_automatic, view) = (view.is_automatic(), Object::View(view));
             if doomed.insert(view.id(), view.clone()).is_none() {
-                allow(cascade, &action, || format!("view \"{}\"", view.full_name()))?;
+                allow(cascade || is_automatic, &action, || format!("view \"{}\"", view.full_name()))?;
                 unvisited.push(view);
             }
         }
@@ -60,11 +62,11 @@ pub(crate) async fn release_column(
         return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
     }
     let views = transaction.dependents(table).await?.into_iter();
-    let users: Vec<_> = views.filter(|view| view.uses(table).any(|id| id == column)).map(Object::View).collect();
-    if let Some(view) = users.first() {
-        allow(cascade, action, || format!("view \"{}\"", view.full_name()))?;
+    let users: Vec<_> = views.filter(|view| view.uses(table).any(|id| id == column)).collect();
+    if let Some(view) = users.iter().find(|view| !view.is_automatic()) {
+        allow(cascade, action, || format!("view \"{}.{}\"", view.schema, view.name))?;
     }
-    drop_all(transaction, users, cascade).await
+    drop_all(transaction, users.into_iter().map(Object::View).collect(), cascade).await
 }
 
 /// Fails if a policy `uses` what `action` would take away. No CASCADE drops a policy.
@@ -127,6 +129,10 @@ pub(crate) async fn check_redefinition(
 ) -> Result<()> {
     let mut users: Vec<(String, Vec<u32>)> = Vec::new();
     for view in transaction.dependents(table.id).await? {
+        if view.is_automatic() {
+            transaction.remove(&Object::View(view)).await?;
+            continue;
+        }
         users.push((format!("view \"{}.{}\"", view.schema, view.name), view.uses(table.id).collect()));
     }
     for policy in transaction.policies().await? {

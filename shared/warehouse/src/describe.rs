@@ -98,6 +98,7 @@ fn has_shape(statement: &Statement) -> bool {
             use self::Users::*;
             matches!(statement, CreateKey(_) | ShowKeys | CreateToken(_) | ShowTokens)
         }
+        Tuning(statement) => matches!(statement, mayfly_dialect::Tuning::ShowBudget),
         Grants(statement) => matches!(statement, mayfly_dialect::Grants::Show { .. }),
         Workgroups(statement) => matches!(statement, mayfly_dialect::Workgroups::Show),
         Datashares(statement) => {

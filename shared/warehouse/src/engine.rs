@@ -22,7 +22,9 @@ use mayfly_storage::{FuseScans, FusedScans, ScanCounts, SketchCache};
 use crate::colocate::BroadcastReplicated;
 use crate::estimates::ForgetEstimates;
 use crate::filters_first::PushProjectionsToFilters;
+use crate::forecast::Runs;
 use crate::memory::{self, Pool};
+use crate::meter::Meter;
 use crate::nodes::Plan;
 use crate::passthrough::{DistrustProperties, MeterInputs, PassthroughExec, Purpose};
 use crate::queue::Queue;
@@ -46,6 +48,7 @@ pub(crate) struct Machine {
     /// By their keys, so that many small fetches read a page once.
     pub cursor_pages: quick_cache::sync::Cache<String, RecordBatch>,
     pub results: ResultCache,
+    pub runs: Runs,
     pub queue: Queue,
     runtime: Arc<RuntimeEnv>,
 }
@@ -75,6 +78,7 @@ impl Machine {
             cursor_pages: quick_cache::sync::Cache::new(CURSOR_PAGES),
             sketches: Arc::new(SketchCache::new((memory_bytes / 64).min(SKETCH_CACHE_BYTES))),
             results: ResultCache::new(memory_bytes)?,
+            runs: Runs::default(),
             queue: Queue::new(cores, !store.is_local(), runtime.memory_pool.clone(), memory_bytes / 2),
             runtime,
         })
@@ -120,6 +124,7 @@ pub(crate) struct Engine {
     /// For the rows that go to the client.
     pub printing: Style,
     counts: Arc<ScanCounts>,
+    meter: Arc<Meter>,
     layout: Layout,
 }
 
@@ -139,13 +144,15 @@ impl Engine {
         if session.fused_scan {
             config.set_extension(warehouse.machine.fused_scans.clone());
         }
+        let meter = Arc::new(Meter::new(warehouse.machine.pool().clone()));
+        let runtime = RuntimeEnv { memory_pool: meter.clone(), ..RuntimeEnv::clone(&warehouse.machine.runtime) };
         let mut state = mayfly_dialect::session_builder()
             .with_config(config)
-            .with_runtime_env(warehouse.machine.runtime.clone())
+            .with_runtime_env(Arc::new(runtime))
             .with_physical_optimizer_rules(physical_rules(session, layout))
             .build();
         state.mark_start_execution();
-        Self { state, environment, printing: session.style(), counts, layout }
+        Self { state, environment, printing: session.style(), counts, meter, layout }
     }
 
     /// From now on a COPY notes its bad rows in the ledger and goes on, so its report must be settled.
@@ -162,6 +169,11 @@ impl Engine {
             return Ok(plan);
         }
         mayfly_operators::prepare(plan, Vec::new(), &self.state.task_ctx()).sql()
+    }
+
+    /// The most memory that its operators have held at once.
+    pub fn peak_bytes(&self) -> u64 {
+        self.meter.peak_bytes()
     }
 
     /// What has been scanned through this engine.

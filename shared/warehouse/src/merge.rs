@@ -136,7 +136,7 @@ impl Staged {
         };
         let last = self.job.last_stage();
         self.timeline.add((last, self.job.reads_of(last)), lap.end(), engine.scanned(), None);
-        self.pending.show_stages(warehouse, self.timeline);
+        self.pending.show_stages(warehouse, self.timeline, &engine);
         self.report.include(ledger.report());
         let mut summary = attempts.settle(warehouse, self.report, finished).await?;
         summary.stats += Stats { waves: self.stats.waves.max(1), ..self.stats };

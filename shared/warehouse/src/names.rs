@@ -12,8 +12,18 @@ use crate::statements::Context;
 use crate::system::{self, LISTED_TEMP_SCHEMA, PG_CATALOG, SystemTable};
 
 /// How the names of Redshift's own system tables begin.
-const REDSHIFTS_PREFIXES: &[&str] =
-    &["stl_", "stv_", "svcs_", "svl_", "svv_", "sys_connection_", "sys_load_", "sys_query_", "sys_serverless_"];
+const REDSHIFTS_PREFIXES: &[&str] = &[
+    "stl_",
+    "stv_",
+    "svcs_",
+    "svl_",
+    "svv_",
+    "sys_connection_",
+    "sys_load_",
+    "sys_mv_",
+    "sys_query_",
+    "sys_serverless_",
+];
 
 impl Context<'_> {
     pub async fn object(&mut self, name: &TableName) -> Result<Object> {
@@ -92,13 +102,23 @@ pub(crate) async fn relation(transaction: &mut Transaction, search_path: &[Strin
 pub(crate) fn as_table(object: Object) -> Result<Arc<Table>> {
     match object {
         Object::Table(table) => Ok(table),
-        Object::View(_) => Err(wrong_kind(&object)),
+        Object::View(_) => Err(wrong_kind(&object, RelationKind::Table)),
         Object::External(table) => Err(not_for_external(&table, "this statement")),
     }
 }
 
+/// A materialized view passes for a view.
 pub(crate) fn check_kind(object: &Object, kind: RelationKind) -> Result<()> {
-    if matches!(object, Object::View(_)) == (kind == RelationKind::View) { Ok(()) } else { Err(wrong_kind(object)) }
+    let fits = kind_of(object) == kind || kind == RelationKind::View && object.is_materialized();
+    if fits { Ok(()) } else { Err(wrong_kind(object, kind)) }
+}
+
+pub(crate) fn kind_of(object: &Object) -> RelationKind {
+    match object {
+        _ if object.is_materialized() => RelationKind::MaterializedView,
+        Object::View(_) => RelationKind::View,
+        Object::Table(_) | Object::External(_) => RelationKind::Table,
+    }
 }
 
 pub(crate) fn not_for_external(table: &ExternalTable, what: &str) -> Error {
@@ -188,8 +208,8 @@ fn read_only(subject: &str) -> Error {
     Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
 }
 
-fn wrong_kind(object: &Object) -> Error {
-    let (is, wanted) = if matches!(object, Object::View(_)) { ("view", "table") } else { ("table", "view") };
+pub(crate) fn wrong_kind(object: &Object, wanted: RelationKind) -> Error {
+    let [is, wanted] = [kind_of(object), wanted].map(|kind| kind.to_string().to_lowercase());
     let message = format!("\"{}\" is a {is}, and this statement takes a {wanted}", object.full_name());
     Error::new(SqlState::WRONG_OBJECT_TYPE, message)
 }

@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use mayfly_catalog::{Changes, DataFile, Error, Result, SqlState, Stamp, Table, TableId};
 use mayfly_dialect::{IntoSql, ResultColumn};
 use mayfly_sources::{CopyExec, Unloading};
-use mayfly_stages::{Cut, Job, Nodes, Policy};
+use mayfly_stages::{Cut, Job, MAX_TASKS_PER_STAGE, Nodes, Policy};
 use mayfly_storage::{Change, ChangeExec, Edits, Rewrite, WriteExec, written_files};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,7 @@ use crate::result::Watched;
 use crate::result_cache::{Claim, Recording};
 use crate::statements::sync::Mirror;
 use crate::statements::unload;
+use crate::study::{Lesson, Study};
 use crate::{RowSink, Rows, Session, Stats, Summary, Warehouse};
 
 /// A smaller load is not split among cores, so that it makes one file and keeps its order.
@@ -38,7 +39,7 @@ pub(crate) struct Pipeline {
 
 pub(crate) enum Source {
     /// Already optimised.
-    Query(Box<LogicalPlan>),
+    Query(Box<LogicalPlan>, Box<Study>),
     /// With the expression over the files' fields for each of the table's columns.
     Files(Arc<CopyExec>, Vec<ProjectionExpr>),
     /// It writes its files itself.
@@ -64,6 +65,7 @@ pub(crate) enum Destination {
         change: Change,
         files: Vec<Arc<DataFile>>,
         verb: String,
+        counted: bool,
     },
     /// Files outside the warehouse. The tag is as for a table.
     Files {
@@ -87,9 +89,22 @@ pub(crate) enum Placement {
     Workers(Cut, Job),
 }
 
+pub(crate) struct Placed {
+    pub placement: Placement,
+    /// The counts of files scanned and pruned.
+    pub stats: Stats,
+    pub lesson: Lesson,
+}
+
+impl Source {
+    pub fn study(&self) -> Option<&Study> {
+        if let Self::Query(_, study) = self { Some(study) } else { None }
+    }
+}
+
 impl Pipeline {
-    /// Decides where the rows are moved. Also returns the counts of files scanned and pruned.
-    pub async fn place(&self, warehouse: &Warehouse, session: &Session, local: &Engine) -> Result<(Placement, Stats)> {
+    /// Decides where the rows are moved.
+    pub async fn place(&self, warehouse: &Warehouse, session: &Session, local: &Engine) -> Result<Placed> {
         let plan = self.physical(local, Layout::Local).await?;
         let (mut stats, mut bytes) = (Stats::default(), 0);
         plan.apply(|node| {
@@ -101,22 +116,30 @@ impl Pipeline {
         .sql()?;
         warehouse.progress.expect(bytes);
 
-        let sizing = warehouse.options.sizing;
-        if session.fanout.map_or(warehouse.options.auto_fanout && bytes > sizing.fanout_bytes, |tasks| tasks > 1) {
-            let policy = Policy::new(sizing, session.fanout, bytes, warehouse.machine.memory_bytes);
+        let (sizing, memory_bytes) = (warehouse.options.sizing, warehouse.machine.memory_bytes);
+        let forecast = warehouse.forecast(self, &plan).await;
+        let placed = |placement, spread, broadcast_bytes| {
+            let observed = self.source.study().map(|study| study.observed(broadcast_bytes)).unwrap_or_default();
+            Ok(Placed { placement, stats, lesson: Lesson::new(forecast.clone().spread_over(spread), observed) })
+        };
+        let is_large = warehouse.options.auto_fanout && forecast.outgrows_function(&sizing, memory_bytes);
+        if session.fanout.map_or(is_large, |tasks| tasks > 1) {
+            let policy = Policy::new(forecast.sized(sizing), session.fanout, bytes, memory_bytes);
             let policy = if session.fused_scan { policy } else { policy.unfused() };
             let layout = Layout::Stages(policy.partitions);
             let mut engine = Engine::new(warehouse, session, layout);
             let optimizer = &mut engine.state.config_mut().options_mut().optimizer;
             optimizer.hash_join_single_partition_threshold = policy.broadcast_bytes as usize;
             if let Some(cut) = mayfly_stages::cut(self.physical(&engine, layout).await?, policy, &OwnNodes)? {
-                match Job::new(&cut, &OwnNodes, &engine.state.task_ctx()) {
-                    Ok(job) => return Ok((Placement::Workers(cut, job), stats)),
-                    Err(reason) => return Ok((Placement::Here(plan, Some(reason)), stats)),
-                }
+                let spread =
+                    Some((policy.partitions.min(MAX_TASKS_PER_STAGE), cut.waves().into_iter().max().unwrap_or(1)));
+                return match Job::new(&cut, &OwnNodes, &engine.state.task_ctx()) {
+                    Ok(job) => placed(Placement::Workers(cut, job), spread, Some(policy.broadcast_bytes)),
+                    Err(reason) => placed(Placement::Here(plan, Some(reason)), None, None),
+                };
             }
         }
-        Ok((Placement::Here(plan, None), stats))
+        placed(Placement::Here(plan, None), None, None)
     }
 
     /// Waits for its turn. Unless rows have gone out, a query that runs out of memory is tried again: alone, if others
@@ -132,7 +155,7 @@ impl Pipeline {
     ) -> Result<Summary> {
         let hashes = plan.exists(|node| Ok(node.is::<HashJoinExec>())).sql()?;
         let mut turn = warehouse.machine.queue.enter(input_bytes(&plan)).await;
-        let mut tries_alone = if matches!(self.source, Source::Query(_)) { TRIES_ALONE } else { 0 };
+        let mut tries_alone = if matches!(self.source, Source::Query(..)) { TRIES_ALONE } else { 0 };
         let (mut layout, mut new_engine) = (Layout::Local, None);
         loop {
             let mut watched = Watched { sink: &mut Waiting { turn: &turn, sink }, used: false };
@@ -157,7 +180,7 @@ impl Pipeline {
     pub async fn physical(&self, engine: &Engine, layout: Layout) -> Result<Plan> {
         let (state, staged) = (&engine.state, matches!(layout, Layout::Stages(_)));
         let rows: Plan = match &self.source {
-            Source::Query(query) => state.query_planner().create_physical_plan(query, state).await.sql()?,
+            Source::Query(query, _) => state.query_planner().create_physical_plan(query, state).await.sql()?,
             Source::Files(files, columns) => {
                 let split = staged || files.bytes() > SPLIT_LOAD_BYTES;
                 let files = files.with_partitions(if split { state.config().target_partitions() } else { 1 });
@@ -222,7 +245,7 @@ impl Destination {
                 }
                 (if *counted { format!("{verb} {count}") } else { verb.clone() }, Vec::new())
             }
-            Self::Change { change, files, verb } => {
+            Self::Change { change, files, verb, counted } => {
                 let mut edits = Edits::new(change.is_strict);
                 let gather = async {
                     while let Some(batch) = batches.try_next().await.sql()? {
@@ -232,7 +255,7 @@ impl Destination {
                 };
                 warehouse.machine.watch(gather).await?;
                 count = edits.record(warehouse.store(), change, files, changes).await?;
-                (format!("{verb} {count}"), Vec::new())
+                (if *counted { format!("{verb} {count}") } else { verb.clone() }, Vec::new())
             }
             Self::Files { unloading, verb, counted } => {
                 let drafts = warehouse.machine.watch(async move { batches.try_collect().await.sql() }).await;

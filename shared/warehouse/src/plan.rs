@@ -63,7 +63,8 @@ impl Warehouse {
             session.fail();
             let is_superuser = self.authorize_routine(caller, request, &statement).await?;
             if !session.is_inner {
-                self.enter(Wish { bytes: ROUTINE_BYTES, fans_out: true, role: Role::Routine, is_light: false }).await?;
+                self.enter(Wish { weight: ROUTINE_BYTES, fans_out: true, role: Role::Routine, is_light: false })
+                    .await?;
             }
             let routine = if is_superuser { routine } else { routine.confined() };
             return routine.run(self, None, session, sink).await;

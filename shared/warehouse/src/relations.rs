@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use mayfly_catalog::{
-    Column, Error, Object, OpenShare, Policy, Principal, Result, SharedDatabase, SqlState, TEMP_SCHEMA, Table,
-    Transaction, View, ViewSource,
+    Column, Error, Materialization, Object, OpenShare, Policy, Principal, Result, SharedDatabase, SqlState,
+    TEMP_SCHEMA, Table, Transaction, View, ViewSource,
 };
 use mayfly_dialect::{
     Directory, Environment, Functions, Guard, Lookup, MAX_VIEW_DEPTH, Named, Query, Relations, TableName, ViewQuery,
@@ -196,13 +196,24 @@ impl<'a> Resolver<'a> {
         })
     }
 
+    /// A materialized view's query, and the ids of all that it reads, through other views too.
+    pub async fn query_to_materialize(mut self, view: &Arc<View>) -> Result<(Arc<ViewQuery>, BTreeSet<Uuid>)> {
+        let (query, _) = self.load_view(view).await?;
+        if self.source.is_some() || !self.lookups.is_empty() {
+            return Err(Error::unsupported("a materialized view of system tables or catalog functions"));
+        }
+        Ok((query, self.loaded.into_keys().collect()))
+    }
+
     /// Those that it has now.
     pub async fn columns(&mut self, found: Found) -> Result<Vec<Column>> {
         let depth = self.path.len();
         // After a failure the path still has the views that led to it.
         match self.load(found).await.inspect_err(|_| self.path.truncate(depth))?.0 {
             Named::View(view) => mayfly_dialect::view_columns(&view),
-            Named::Table(relation) => Ok(relation.columns),
+            Named::Table(relation) => {
+                Ok(relation.columns.into_iter().filter(|it| it.id != Materialization::SHOWN_ID).collect())
+            }
         }
     }
 
@@ -242,14 +253,22 @@ impl<'a> Resolver<'a> {
             }
             let loaded = match (known, object) {
                 (Some(known), _) => return Ok(known),
+                (None, Object::View(view)) if let Some(table) = view.readable() => {
+                    // It has what anybody's queries have grouped, and may be dropped at any time.
+                    if view.is_automatic() && (!self.who.is_superuser() || !self.path.is_empty()) {
+                        return Err(access::denied(
+                            &self.who,
+                            "an automatic view",
+                            "to be a superuser, outside any view",
+                        ));
+                    }
+                    (self.stored(Arc::new(table)).await?, 0)
+                }
                 (None, Object::View(view)) => {
                     let (query, depth) = self.load_view(&view).await.map_err(|error| in_view(&view, error))?;
                     (Named::View(query), depth)
                 }
-                (None, Object::Table(table)) => {
-                    let files = if self.with_rows { self.transaction.files(id).await? } else { Vec::new() };
-                    (Named::Table(StoredTable::relation(table, files)), 0)
-                }
+                (None, Object::Table(table)) => (self.stored(table).await?, 0),
                 (None, Object::External(table)) if self.is_past => {
                     return Err(names::not_for_external(&table, "AS OF"));
                 }
@@ -263,6 +282,11 @@ impl<'a> Resolver<'a> {
             self.loaded.insert(id, loaded.clone());
             Ok(loaded)
         })
+    }
+
+    async fn stored(&mut self, table: Arc<Table>) -> Result<Named> {
+        let files = if self.with_rows { self.transaction.files(table.id).await? } else { Vec::new() };
+        Ok(Named::Table(StoredTable::relation(table, files)))
     }
 
     async fn load_shared(&mut self, database: &Arc<SharedDatabase>, name: &TableName) -> Result<Named> {

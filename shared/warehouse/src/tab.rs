@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::bill::Bill;
 use crate::journal::{Class, Deed, Entry, Payer, Query};
 use crate::timeline::Timeline;
+use crate::tuning::Observed;
 use crate::workgroups::LEASE;
 use crate::{Summary, Warehouse};
 
@@ -22,6 +23,8 @@ const MESSAGE_BYTES: usize = 512;
 const COST_INTERVAL: Duration = Duration::from_millis(100);
 /// The bits of a query's id that tell it from others of its millisecond.
 const ID_BITS: u32 = 20;
+/// A pipeline may run many.
+const OBSERVED_PLANS: usize = 100;
 
 pub(crate) struct Tab {
     pub id: String,
@@ -32,6 +35,8 @@ pub(crate) struct Tab {
     pub is_lasting: bool,
     marks: Mutex<Marks>,
     timeline: Mutex<Timeline>,
+    /// The predicted time of the plans that it has run, and what they have asked of their tables.
+    lessons: Mutex<(Option<Duration>, Vec<Observed>)>,
 }
 
 /// What one step of a statement passes to the next. It travels in states, so it says nothing of who runs what.
@@ -65,9 +70,9 @@ impl Tab {
                 workgroup = newest.workgroup(name).await?;
             }
         }
-        let (key, workgroup, (marks, timeline)) =
+        let (key, workgroup, (marks, timeline, lessons)) =
             (checksum(id.as_bytes()), workgroup.unwrap_or_default(), Default::default());
-        Ok(Arc::new(Self { id, key, payer, workgroup, is_lasting, marks, timeline }))
+        Ok(Arc::new(Self { id, key, payer, workgroup, is_lasting, marks, timeline, lessons }))
     }
 
     pub fn marks(&self) -> Marks {
@@ -92,7 +97,10 @@ impl Tab {
         let (tag, stats) = outcome.map_or(("", Default::default()), |summary| (summary.tag.as_str(), summary.stats));
         let rows = tag.strip_prefix("SELECT ").or(tag.strip_prefix("FETCH ")).and_then(|count| count.parse().ok());
         let own_id = (started.timestamp_millis() as u64) << ID_BITS | self.key >> (u64::BITS - ID_BITS);
+        let (predicted, observed) = std::mem::take(&mut *self.lessons.lock());
         let query = Query {
+            predicted,
+            observed,
             id: load.map_or(own_id, u64::from),
             statement: self.id.clone(),
             text: cut(sql, TEXT_BYTES),
@@ -125,6 +133,14 @@ impl Warehouse {
     pub(crate) fn show_stages(&self, timeline: Timeline) {
         if let Some(tab) = &self.tab {
             tab.timeline.lock().append(timeline);
+        }
+    }
+
+    pub(crate) fn show_lesson(&self, predicted: Duration, observed: Option<Observed>) {
+        if let Some(mut lessons) = self.tab.as_ref().map(|tab| tab.lessons.lock()) {
+            let has_room = lessons.1.len() < OBSERVED_PLANS;
+            *lessons.0.get_or_insert_default() += predicted;
+            lessons.1.extend(observed.filter(|_| has_room));
         }
     }
 

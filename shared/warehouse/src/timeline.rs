@@ -88,6 +88,19 @@ impl Timeline {
         stage.tasks.extend(has_room.then_some(task));
     }
 
+    /// From its first task's start to its last one's end, and of all its tasks together.
+    pub fn seconds(&self) -> (f64, f64) {
+        let seconds = |(start, end): (i64, i64)| (end - start).max(1) as f64 / 1e6;
+        let whole = self.0.values().map(|stage| stage.total.span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let work = self.0.values().map(|stage| match stage.tasks.len() {
+            0 => seconds(stage.total.span) * stage.task_count as f64,
+            kept => {
+                stage.tasks.iter().map(|task| seconds(task.span)).sum::<f64>() * stage.task_count as f64 / kept as f64
+            }
+        });
+        (whole.map_or(0.0, seconds), work.sum())
+    }
+
     /// For a statement that must not say how many rows a policy has hidden.
     pub fn hide_counts(&mut self) {
         let all = self.0.values_mut().flat_map(|stage| stage.tasks.iter_mut().chain([&mut stage.total]));

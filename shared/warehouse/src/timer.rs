@@ -1,4 +1,4 @@
-//! Runs the errands of jobs and pipelines in this process, where a stack would have its load state machine.
+//! Runs the errands of jobs, pipelines and views in this process, where a stack would have its load state machine.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -55,7 +55,7 @@ impl Timer {
         }
         // A stack has a timer of its own, but not this machine's files.
         let has_stack = self.warehouse.stack.is_some();
-        let mut errands = if has_stack { Vec::new() } else { self.warehouse.pipeline_errands().await? };
+        let mut errands = if has_stack { Vec::new() } else { self.warehouse.timed_errands().await? };
         let (mut transaction, now) = (self.warehouse.begin().await?, self.warehouse.now());
         let jobs = self.warehouse.watched_jobs(&mut transaction).await?;
         errands.extend(jobs.iter().filter(|it| !has_stack || it.job.is_local()).map(|it| it.sweep(now)));

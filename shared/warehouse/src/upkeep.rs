@@ -5,21 +5,29 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
+use itertools::Itertools;
 use mayfly_catalog::{Collected, Error, Object, Progress, Result, Snapshot, SqlState, Table, TableId, Transaction};
 use mayfly_dialect::in_quotes;
 use mayfly_storage::is_stale;
 use serde::{Deserialize, Serialize};
 
 use crate::statements::vacuum;
-use crate::{RowSink, Rows, Session, Warehouse};
+use crate::tuning::{Bytes, Order, refresh_cost};
+use crate::{RowSink, Rows, Session, Warehouse, materialized};
 
 const TABLES_AT_ONCE: usize = 32;
 
-/// In the order in which a table gets them: a vacuum leaves its publication stale.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// In the order in which they are done: a refresh or new keys may call for a vacuum, which leaves a publication stale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Chore {
+    /// Of an automatic view.
+    Drop,
+    Refresh,
+    Tune,
+    /// Of an automatic view.
+    Create,
     Vacuum,
     Publish,
 }
@@ -47,6 +55,8 @@ pub(crate) struct Errand {
     table: TableId,
     name: String,
     chore: Chore,
+    /// The statement that tuning has chosen and its cost, or why it could choose none.
+    order: Option<Result<(String, f64)>>,
 }
 
 impl Warehouse {
@@ -70,7 +80,7 @@ impl Warehouse {
         tended.map(|()| collected)
     }
 
-    /// What may be due, among the tables that have changed after commit `since`.
+    /// What may be due, among the tables that have changed after commit `since`. Only a look at all of them tunes any.
     pub(crate) async fn survey(&self, snapshot: &Snapshot, since: u64) -> Result<Vec<Errand>> {
         let transaction = Transaction::begin(snapshot.clone(), String::new());
         let mut tables = Vec::new();
@@ -87,7 +97,42 @@ impl Warehouse {
         for table in &tables {
             looks.push(self.errands(transaction.clone(), table));
         }
-        Ok(stream::iter(looks).buffered(TABLES_AT_ONCE).concat().await)
+        let routine = stream::iter(looks).buffered(TABLES_AT_ONCE).concat().await;
+        let first = if tables.is_empty() { Vec::new() } else { self.first_errands(&transaction, since == 0).await? };
+        // What those leave to do cannot be told yet.
+        let follow =
+            |it: &Errand| [Chore::Vacuum, Chore::Publish].map(|chore| Errand { chore, order: None, ..it.clone() });
+        let following = first.iter().filter(|it| matches!(it.chore, Chore::Refresh | Chore::Tune)).flat_map(follow);
+        let later: Vec<_> = following.chain(routine).unique_by(|it| (it.table, it.chore)).collect();
+        Ok([first, later].concat())
+    }
+
+    async fn first_errands(&self, transaction: &Transaction, tunes: bool) -> Result<Vec<Errand>> {
+        let orders = if tunes { self.tuning_orders(transaction).boxed().await } else { Ok(Default::default()) };
+        let failure = |error: Error| Errand {
+            order: Some(Err(error)),
+            ..Errand::new(TableId::nil(), "the warehouse".into(), Chore::Tune)
+        };
+        let failure = Vec::from_iter(orders.as_ref().err().cloned().map(failure));
+        let (keys, new_views, unused_views) = orders.unwrap_or_default();
+        let errands = |chore, orders: Vec<Order>| {
+            let errand =
+                |Order { table, name, sql, cost }| Errand { table, name, chore, order: Some(Ok((sql, cost.0))) };
+            orders.into_iter().map(errand).collect::<Vec<_>>()
+        };
+        let views = transaction.materialized_views().await?.into_iter();
+        let views =
+            views.filter(|view| view.materialized.as_ref().is_some_and(|it| it.auto_refresh) || view.is_automatic());
+        let refreshes =
+            views.map(|view| Errand::new(view.id, Object::View(view).full_name(), Chore::Refresh)).collect();
+        Ok([
+            errands(Chore::Drop, unused_views),
+            refreshes,
+            failure,
+            errands(Chore::Tune, keys),
+            errands(Chore::Create, new_views),
+        ]
+        .concat())
     }
 
     /// The statement for an errand, if it is due by now.
@@ -102,13 +147,24 @@ impl Warehouse {
     }
 
     async fn due_at(&self, mut transaction: Transaction, errand: &Errand) -> Result<Option<String>> {
-        let Some(Object::Table(table)) = transaction.object_by_id(errand.table).await? else { return Ok(None) };
-        let verb = match errand.chore {
-            Chore::Vacuum => "VACUUM",
-            Chore::Publish => "PUBLISH TABLE",
+        errand.order.clone().transpose()?;
+        let Some(object) = transaction.object_by_id(errand.table).await? else { return Ok(None) };
+        let (sql, cost) = match (&errand.order, errand.chore, &object, object.storage()) {
+            (Some(Ok((sql, cost))), ..) => (sql.clone(), Some(Bytes(*cost))),
+            (_, Chore::Refresh, Object::View(view), _)
+                if materialized::is_stale(&transaction, view).await? == Some(true) =>
+            {
+                let cost = if view.is_automatic() { Some(refresh_cost(view, &transaction).await?) } else { None };
+                (materialized::refresh_statement(view), cost)
+            }
+            (_, chore, _, Some(table)) if self.needs(&mut transaction, &table, chore).await? => {
+                let verb = if chore == Chore::Vacuum { "VACUUM" } else { "PUBLISH TABLE" };
+                (format!("{verb} {}.{}", in_quotes(&table.schema), in_quotes(&table.name)), None)
+            }
+            _ => return Ok(None),
         };
-        let is_due = self.needs(&mut transaction, &table, errand.chore).await?;
-        Ok(is_due.then(|| format!("{verb} {}.{}", in_quotes(&table.schema), in_quotes(&table.name))))
+        let Some(cost) = cost else { return Ok(Some(sql)) };
+        Ok(self.charge_tuning(&sql, cost, &transaction).await?.then_some(sql))
     }
 
     /// One that cannot be told is included, so that its error is reported in its turn.
@@ -119,7 +175,7 @@ impl Warehouse {
             false => self.needs(&mut transaction, table, Chore::Publish).await,
         };
         let chores = [vacuum.then_some(Chore::Vacuum), publish.unwrap_or(true).then_some(Chore::Publish)];
-        chores.into_iter().flatten().map(|chore| Errand { table: table.id, name: table.full_name(), chore }).collect()
+        chores.into_iter().flatten().map(|chore| Errand::new(table.id, table.full_name(), chore)).collect()
     }
 
     async fn needs(&self, transaction: &mut Transaction, table: &Table, chore: Chore) -> Result<bool> {
@@ -133,11 +189,16 @@ impl Warehouse {
                 }
                 None => false,
             },
+            Chore::Drop | Chore::Refresh | Chore::Tune | Chore::Create => false,
         })
     }
 }
 
 impl Errand {
+    fn new(table: TableId, name: String, chore: Chore) -> Self {
+        Self { table, name, chore, order: None }
+    }
+
     pub fn is_for_table_of(&self, other: &Self) -> bool {
         self.table == other.table
     }
@@ -170,6 +231,10 @@ impl Chore {
     /// As in "the table was ...".
     pub fn done(self) -> &'static str {
         match self {
+            Self::Drop => "dropped",
+            Self::Refresh => "refreshed",
+            Self::Tune => "tuned",
+            Self::Create => "created",
             Self::Vacuum => "vacuumed",
             Self::Publish => "published",
         }

@@ -82,6 +82,7 @@ impl Steps {
             name: name.into(),
             definition: Default::default(),
             synced: None,
+            retuned: None,
         });
         self.transaction.put(Object::Table(table.clone())).await?;
         self.effects.push(Effect::Create(name.into()));
@@ -125,7 +126,7 @@ impl Steps {
                 self.transaction.changes().set_deletes(
                     table.id,
                     file,
-                    Deletes { key, span, rows: deleted.len() as u64 },
+                    Deletes { key, span, rows: deleted.len() as u64, held: None },
                 );
             }
             self.effects.push(Effect::Delete(table.name.clone(), doomed));

@@ -54,6 +54,10 @@ impl Aggregate {
         Self::ALL.into_iter().find(|aggregate| aggregate.name() == function.name())
     }
 
+    pub fn call(self, value: datafusion::logical_expr::Expr) -> datafusion::logical_expr::Expr {
+        self.udf().call(vec![value])
+    }
+
     /// None is called `sum`: DataFusion would take sums of its partial sums, and check each.
     pub(super) fn name(self) -> &'static str {
         match self {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, JoinOperator, TableFactor};
 use itertools::Itertools;
-use mayfly_catalog::{Error, ExternalTable, Result, SqlState, SqlType};
+use mayfly_catalog::{Error, ExternalTable, Materialization, Result, SqlState, SqlType};
 
 use super::cost::Spent;
 use super::grouping::forbid_aggregates;
@@ -211,7 +211,11 @@ impl Binder<'_> {
             }
         });
         let label = self.unique(label);
-        self.scan(&label, relation.provider.clone(), fields.collect())
+        let mut rows = self.scan(&label, relation.provider.clone(), fields.collect())?;
+        // A materialized view also stores the groups that its HAVING rejects.
+        let has_flag = relation.columns.last().is_some_and(|column| column.id == Materialization::SHOWN_ID);
+        let shown = rows.fields.pop_if(|_| has_flag);
+        shown.into_iter().try_fold(rows, |rows, shown| rows.filter(shown.value.expr))
     }
 
     pub(super) fn table_function(&mut self, written: &[FunctionArg], label: &str) -> Result<Rows> {

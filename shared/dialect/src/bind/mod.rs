@@ -188,12 +188,15 @@ impl Rows {
 
 impl<'a> Binder<'a> {
     fn new(relations: &'a Relations, state: Option<&SessionState>) -> Self {
-        let environment = state.map(Environment::of).unwrap_or_default();
+        Self { unbound: Unbound::of(state), ..Self::within(relations, state.map(Environment::of).unwrap_or_default()) }
+    }
+
+    fn within(relations: &'a Relations, environment: Arc<Environment>) -> Self {
         let (now, style) = (environment.transaction_start.timestamp_micros(), environment.style);
         let _ambient = Ambient { now, style, literals: style }.lend();
         let (within, views, watched, with_queries, names, cost) = Default::default();
         Self {
-            unbound: Unbound::of(state),
+            unbound: None,
             relations,
             within,
             views,

@@ -107,8 +107,8 @@ pub fn shared_id(node: &LogicalPlan) -> Option<usize> {
     }
 }
 
-/// Limits and windows break ties as they please. A recursive query would not differ, but is too dear to repeat.
-fn may_differ(node: &LogicalPlan) -> bool {
+/// Whether the node's own expressions draw random values.
+pub fn is_random(node: &LogicalPlan) -> bool {
     let mut is_random = false;
     let _ = node.apply_expressions(|expr| {
         visit(expr, &mut |part| {
@@ -117,10 +117,15 @@ fn may_differ(node: &LogicalPlan) -> bool {
         });
         Ok(TreeNodeRecursion::Continue)
     });
+    is_random
+}
+
+/// Limits and windows break ties as they please. A recursive query would not differ, but is too dear to repeat.
+fn may_differ(node: &LogicalPlan) -> bool {
     match node {
         LogicalPlan::Limit(_) | LogicalPlan::Window(_) | LogicalPlan::RecursiveQuery(_) => true,
-        LogicalPlan::Aggregate(aggregate) => is_random || depends_on_order(aggregate),
-        _ => is_random,
+        LogicalPlan::Aggregate(aggregate) => is_random(node) || depends_on_order(aggregate),
+        _ => is_random(node),
     }
 }
 

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use mayfly_catalog::{Column, Error, Result, SeenColumn, SqlState, View, ViewCall};
 
@@ -18,7 +19,7 @@ use crate::definition::check_names;
 use crate::error::syntax;
 use crate::rules::Typed;
 use crate::rules::ambient::Ambient;
-use crate::{Query, Style, TableName};
+use crate::{Environment, Query, Style, TableName};
 
 /// A view with everything that it reads.
 pub struct ViewQuery {
@@ -66,6 +67,13 @@ pub(super) fn shape_of(
 /// The columns that a view has now.
 pub fn view_columns(view: &ViewQuery) -> Result<Vec<Column>> {
     Ok(columns_of(&Binder::new(&view.relations, None).view(view)?))
+}
+
+/// The plan of a view by itself, not yet optimised.
+pub fn plan_view(view: &ViewQuery, environment: Arc<Environment>) -> Result<LogicalPlan> {
+    let mut binder = Binder::within(&view.relations, environment);
+    let rows = binder.view(view)?;
+    binder.finish(rows)
 }
 
 /// Says in which view an error arose, unless it already names one further in.

@@ -26,16 +26,7 @@ pub(crate) const INTERVAL_SPAN: Kernel = Kernel::new("interval_span", |args| {
     args.map::<Decimal128Type>(|row| Ok(interval::span(value(row))))
 });
 
-/// Adding 0 turns -0 into 0, and changes nothing else.
-pub(crate) const ONE_ZERO: Kernel = Kernel::new("one_zero", |args| {
-    let values = args.column(0)?;
-    Ok(match values.data_type() {
-        DataType::Float32 => {
-            Arc::new(values.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| value + 0.0))
-        }
-        _ => Arc::new(values.as_primitive::<Float64Type>().unary::<_, Float64Type>(|value| value + 0.0)),
-    })
-});
+pub(crate) const ONE_ZERO: Kernel = Kernel::new("one_zero", |args| args.column(0).map(without_negative_zero));
 
 /// Gives its argument back, and hides it from the simplifier.
 pub(crate) const OPAQUE: Kernel = Kernel::new("as_written", |args| args.column(0));
@@ -48,6 +39,15 @@ pub fn trimmed_operand(key: &Expr) -> Option<&Expr> {
     match key {
         Expr::ScalarFunction(call) if call.name() == TRIM_BLANKS.name => call.args.first(),
         _ => None,
+    }
+}
+
+/// Adding 0 turns -0 into 0, and changes nothing else.
+pub(super) fn without_negative_zero(values: ArrayRef) -> ArrayRef {
+    match values.data_type() {
+        DataType::Float32 => Arc::new(values.as_primitive::<Float32Type>().unary::<_, Float32Type>(|it| it + 0.0)),
+        DataType::Float64 => Arc::new(values.as_primitive::<Float64Type>().unary::<_, Float64Type>(|it| it + 0.0)),
+        _ => values,
     }
 }
 

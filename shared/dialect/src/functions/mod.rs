@@ -32,6 +32,7 @@ mod rounding;
 mod settings;
 pub(crate) mod sketches;
 mod spelling;
+pub(crate) mod states;
 pub(crate) mod strings;
 pub(crate) mod system_information;
 mod zones;
@@ -59,6 +60,7 @@ const FAMILIES: &[(Section, &[Function])] = &[
     (Section::Operators, casts::FUNCTIONS),
     (Section::Conditions, keys::FUNCTIONS),
     (Section::Conditions, ranked::FUNCTIONS),
+    (Section::Conditions, states::FUNCTIONS),
     (Section::Conditions, patterns::FUNCTIONS),
     (Section::Choices, choices::FUNCTIONS),
     (Section::Numbers, arithmetic::FUNCTIONS),

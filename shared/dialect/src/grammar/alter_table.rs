@@ -3,9 +3,9 @@
 use datafusion::sql::sqlparser::parser::Parser;
 use mayfly_catalog::{Column, Error, Result, SqlType};
 
-use super::Statement;
 use super::create_table::{ColumnRef, Style, column_type, default, encoding, sort_key, table_key};
 use super::words::Words;
+use super::{RelationKind, Statement};
 use crate::error::syntax;
 use crate::{ExternalChange, KeyClause, Owner, TableLayout, TableName};
 
@@ -15,8 +15,8 @@ const REFUSED: &[&str] = &["SET SCHEMA", "RENAME CONSTRAINT"];
 pub struct Alter {
     pub name: TableName,
     pub if_exists: bool,
-    /// ALTER TABLE applies to views too; ALTER VIEW only to them.
-    pub view_only: bool,
+    /// ALTER TABLE applies to views too.
+    pub kind: RelationKind,
     pub alteration: Alteration,
 }
 
@@ -62,10 +62,18 @@ pub enum ColumnChange {
 }
 
 /// Reads what follows the words ALTER TABLE or ALTER VIEW.
-pub(super) fn parse(parser: &mut Parser, view_only: bool) -> Result<Statement> {
-    let if_exists = parser.eat("IF EXISTS");
-    let name = parser.table_name()?;
-    parser.refuse(if view_only { "ALTER VIEW " } else { "ALTER TABLE " }, REFUSED)?;
+pub(super) fn parse(parser: &mut Parser, kind: RelationKind) -> Result<Statement> {
+    let (if_exists, name) = (parser.eat("IF EXISTS"), parser.table_name()?);
+    parse_alteration(parser, kind, name, if_exists)
+}
+
+pub(super) fn parse_alteration(
+    parser: &mut Parser,
+    kind: RelationKind,
+    name: TableName,
+    if_exists: bool,
+) -> Result<Statement> {
+    parser.refuse(&format!("ALTER {kind} "), REFUSED)?;
     if parser.eat("ROW LEVEL SECURITY") {
         return super::policy::switch(parser, name, if_exists).map(Statement::Policies);
     }
@@ -81,7 +89,7 @@ pub(super) fn parse(parser: &mut Parser, view_only: bool) -> Result<Statement> {
         Alteration::RenameColumn { from, to: parser.name()? }
     } else if parser.eat("OWNER TO") {
         Alteration::Owner(Owner::parse(parser)?)
-    } else if view_only {
+    } else if kind == RelationKind::View {
         return Err(Error::unsupported("ALTER VIEW with anything but RENAME or OWNER TO"));
     } else if let Some(change) = super::external::change(parser)? {
         Alteration::External(change)
@@ -92,7 +100,7 @@ pub(super) fn parse(parser: &mut Parser, view_only: bool) -> Result<Statement> {
     } else {
         Alteration::Changes(parser.list(change)?)
     };
-    Ok(Statement::Alter(Alter { name, if_exists, view_only, alteration }))
+    Ok(Statement::Alter(Alter { name, if_exists, kind, alteration }))
 }
 
 fn change(parser: &mut Parser) -> Result<Change> {

@@ -102,7 +102,7 @@ pub(super) fn parse(parser: &mut Parser, temporary: bool) -> Result<Statement> {
 
 impl TableLayout {
     /// Reads the clauses that follow the column list, in any order.
-    fn parse_attributes(&mut self, parser: &mut Parser) -> Result<()> {
+    pub(super) fn parse_attributes(&mut self, parser: &mut Parser) -> Result<()> {
         loop {
             if parser.eat("DISTSTYLE") {
                 set_once(&mut self.style, Style::parse(parser)?, "DISTSTYLE")?;

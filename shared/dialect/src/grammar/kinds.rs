@@ -4,8 +4,8 @@ use strum::VariantNames;
 
 use super::{Control, Statement};
 use crate::{
-    Alteration, CopyJob, Cursor, Datashares, External, FunctionStatement, Grants, History, PipelineStatement, Policies,
-    Prepared, Roles, Users, Verb, Workgroups,
+    Alteration, CopyJob, Cursor, Datashares, External, FunctionStatement, Grants, History, MaterializedViews,
+    PipelineStatement, Policies, Prepared, Roles, Tuning, Users, Verb, Workgroups,
 };
 
 /// The variants of [`Statement`] that have kinds of their own, each with those and a pattern that finds which.
@@ -42,10 +42,12 @@ families! {
     Function: FunctionStatement, it => it;
     Grants: Grants, it => it;
     History: History, it => it;
+    MaterializedViews: MaterializedViews, it => it;
     Pipeline: PipelineStatement, it => it;
     Policies: Policies, it => it;
     Prepared: Prepared, it => it;
     Roles: Roles, it => it;
+    Tuning: Tuning, it => it;
     Users: Users, it => it;
     Workgroups: Workgroups, it => it;
 }

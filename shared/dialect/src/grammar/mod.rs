@@ -8,6 +8,7 @@ pub(crate) mod change;
 mod client_copy;
 pub(crate) mod comment;
 pub(crate) mod copy_job;
+pub(crate) mod covering;
 pub(crate) mod create_table;
 pub(crate) mod cursor;
 pub(crate) mod external;
@@ -16,6 +17,7 @@ pub(crate) mod function;
 pub(crate) mod grant;
 pub(crate) mod history;
 mod kinds;
+pub(crate) mod materialized;
 mod nesting;
 pub(crate) mod partiql;
 pub(crate) mod pipeline;
@@ -34,6 +36,7 @@ pub(crate) mod show;
 mod spellings;
 pub(crate) mod tokens;
 pub(crate) mod transaction;
+pub(crate) mod tuning;
 pub(crate) mod type_names;
 mod unload;
 pub(crate) mod user;
@@ -96,6 +99,8 @@ pub enum Statement {
         query: Query,
     },
     CreateView(CreateView),
+    MaterializedViews(materialized::MaterializedViews),
+    Tuning(tuning::Tuning),
     Alter(Alter),
     External(external::External),
     Drop {
@@ -154,15 +159,18 @@ pub enum Statement {
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum RelationKind {
     Table,
     View,
+    #[strum(serialize = "MATERIALIZED VIEW")]
+    MaterializedView,
 }
 
 impl RelationKind {
     fn parse(parser: &mut Parser) -> Option<Self> {
-        [("TABLE", Self::Table), ("VIEW", Self::View)]
+        [("TABLE", Self::Table), ("VIEW", Self::View), ("MATERIALIZED VIEW", Self::MaterializedView)]
             .into_iter()
             .find_map(|(word, kind)| parser.eat(word).then_some(kind))
     }
@@ -170,7 +178,7 @@ impl RelationKind {
 
 /// Redshift's other statements, by their first words.
 #[rustfmt::skip]
-const REFUSED: &[&str] = &["CALL", "DESC", "DESCRIBE", "DISCARD", "REFRESH MATERIALIZED VIEW", "USE"];
+const REFUSED: &[&str] = &["CALL", "DESC", "DESCRIBE", "DISCARD", "USE"];
 
 /// What CREATE, ALTER and DROP apply to in Redshift.
 #[rustfmt::skip]
@@ -219,6 +227,10 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         Ok(statement)
     } else if change::is_next(parser) {
         change::parse(parser).map(Statement::Change)
+    } else if let Some(statement) = materialized::parse(parser)? {
+        Ok(statement)
+    } else if let Some(statement) = tuning::parse(parser)? {
+        Ok(Statement::Tuning(statement))
     } else if let Some(statement) = history::parse(parser)? {
         Ok(statement)
     } else if let Some(statement) = pipeline::parse(parser)? {
@@ -292,7 +304,7 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         schema::alter(parser)
     } else if parser.eat("ALTER") {
         if let Some(kind) = RelationKind::parse(parser) {
-            return alter_table::parse(parser, kind == RelationKind::View);
+            return alter_table::parse(parser, kind);
         }
         parser.refuse("ALTER ", OBJECTS)?;
         Err(Error::unsupported("ALTER"))
@@ -315,11 +327,13 @@ fn explain(parser: &mut Parser) -> Result<Statement> {
         | Statement::Insert { .. }
         | Statement::Change(_)
         | Statement::Unload(_)
+        | Statement::MaterializedViews(materialized::MaterializedViews::Refresh { cascade: false, .. })
         | Statement::CreateTableAs { .. }
         | Statement::Prepared(prepare::Prepared::Execute { .. })
         | Statement::Copy(_)) => Ok(Statement::Explain { statement: Box::new(inner), verbose }),
         _ => Err(Error::unsupported(
-            "EXPLAIN of anything but SELECT, INSERT, DELETE, UPDATE, MERGE, CREATE TABLE AS, EXECUTE, COPY and UNLOAD",
+            "EXPLAIN of anything but SELECT, INSERT, DELETE, UPDATE, MERGE, CREATE TABLE AS, EXECUTE, COPY, UNLOAD \
+             and REFRESH",
         )),
     }
 }

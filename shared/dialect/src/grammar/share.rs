@@ -35,6 +35,8 @@ pub enum ShareChange {
     Tables(Vec<TableName>, bool),
     AllTables(Vec<String>, bool),
     IncludeNew(String, bool),
+    /// Whether consumers may report the shapes of their statements.
+    Shapes(bool),
     /// PUBLICACCESSIBLE. Storage permissions alone decide who reads a share.
     Nothing,
 }
@@ -69,6 +71,8 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Datashares>> {
 fn change(parser: &mut Parser) -> Result<ShareChange> {
     if parser.eat("SET PUBLICACCESSIBLE") {
         return flag(parser).map(|_| ShareChange::Nothing);
+    } else if parser.eat("SET SHAPES") {
+        return flag(parser).map(ShareChange::Shapes);
     } else if parser.eat("SET INCLUDENEW") {
         let includes = flag(parser)?;
         parser.require("FOR SCHEMA")?;
@@ -76,7 +80,7 @@ fn change(parser: &mut Parser) -> Result<ShareChange> {
     }
     let adds = parser.eat("ADD");
     if !adds && !parser.eat("REMOVE") {
-        return parser.unexpected("ADD, REMOVE or SET INCLUDENEW");
+        return parser.unexpected("ADD, REMOVE, SET INCLUDENEW or SET SHAPES");
     }
     parser.refuse("a datashare with ", &["FUNCTION", "ALL FUNCTIONS"])?;
     if parser.eat("SCHEMA") {
@@ -106,7 +110,7 @@ fn database(parser: &mut Parser) -> Result<Datashares> {
     Ok(Datashares::CreateDatabase { name, share, namespace, authority })
 }
 
-fn flag(parser: &mut Parser) -> Result<bool> {
+pub(super) fn flag(parser: &mut Parser) -> Result<bool> {
     let _ = parser.consume_token(&Token::Eq);
     if parser.eat("TRUE") { Ok(true) } else { parser.require("FALSE").map(|()| false) }
 }

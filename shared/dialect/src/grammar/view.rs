@@ -59,6 +59,11 @@ pub(super) fn parse(parser: &mut Parser, or_replace: bool, temporary: bool) -> R
     parser.refuse("CREATE VIEW ", &["IF NOT EXISTS"])?;
     let name = parser.table_name()?.of_new(temporary)?;
     let columns = if parser.sees_bracket() { parser.bracketed(Words::name)? } else { Vec::new() };
+    Ok(Statement::CreateView(CreateView { or_replace, ..query(parser, name, columns)? }))
+}
+
+/// Reads AS and what follows.
+pub(super) fn query(parser: &mut Parser, name: TableName, columns: Vec<String>) -> Result<CreateView> {
     parser.require("AS")?;
     let start = parser.index();
     let query = Query::parse(parser)?;
@@ -67,5 +72,5 @@ pub(super) fn parse(parser: &mut Parser, or_replace: bool, temporary: bool) -> R
     if ["WITH CHECK", "WITH LOCAL", "WITH CASCADED"].iter().any(|phrase| parser.sees(phrase)) {
         return Err(Error::unsupported("CREATE VIEW WITH CHECK OPTION"));
     }
-    Ok(Statement::CreateView(CreateView { name, or_replace, columns, query, sql, late_binding }))
+    Ok(CreateView { name, or_replace: false, columns, query, sql, late_binding })
 }

@@ -87,7 +87,7 @@ fn timeout(parser: &mut Parser) -> Result<u64> {
     }
 }
 
-fn dollars(parser: &mut Parser) -> Result<f64> {
+pub(super) fn dollars(parser: &mut Parser) -> Result<f64> {
     let Token::Number(digits, _) = parser.peek_token().token else { return parser.unexpected("a number of dollars") };
     parser.advance_token();
     digits.parse().ok().filter(|usd: &f64| usd.is_finite()).ok_or_else(|| invalid("give a number of dollars".into()))

@@ -42,7 +42,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// What the fused scans of a process share. They find it among the session's extensions.
 pub struct FusedScans {
     set: InstructionSet,
-    cache: ColumnCache,
+    pub(crate) cache: ColumnCache,
     fused: AtomicU64,
     declined: AtomicU64,
 }

@@ -6,8 +6,8 @@
 use mayfly_catalog::{LANGUAGE_ID, Object, Power, Privilege, Result};
 use mayfly_dialect::{
     Alter, Alteration, Change, ColumnChange, CopyJob, Cursor, Datashares, Dml, External, FunctionStatement, Grants,
-    History, Owner, PipelineStatement, Policies, Prepared, RelationKind, Roles, SchemaChange, ShareChange, Signature,
-    Statement, Subject, TableName, Users, Workgroups,
+    History, MaterializedViews, Owner, PipelineStatement, Policies, Prepared, RelationKind, Roles, SchemaChange,
+    ShareChange, Signature, Statement, Subject, TableName, Tuning, Users, Workgroups,
 };
 
 use super::{relation, title_of_schema};
@@ -56,6 +56,13 @@ impl Context<'_> {
                 self.all_of(name).await
             }
             S::Unpublish(name) => self.own(name).await,
+            S::MaterializedViews(MaterializedViews::Create { .. }) => Ok(()),
+            S::MaterializedViews(MaterializedViews::Refresh { name, .. }) => self.own(name).await,
+            // It makes statements run in its owner's name.
+            S::MaterializedViews(MaterializedViews::AutoRefresh(name, _)) => self.own(name).await,
+            S::Tuning(Tuning::Table { name, .. }) => self.on(name, Privilege::Alter).await,
+            S::Tuning(Tuning::SetBudget(_) | Tuning::ShowBudget) => self.require_superuser("the budget for tuning"),
+            S::Tuning(Tuning::ReportShapes(..)) => self.require_superuser("shared databases"),
             S::ShowDefinition(_, name) => self.know(name).await,
             S::Comment { subject, .. } => match subject {
                 Subject::Database => self.require_superuser("the database's comment"),
@@ -196,7 +203,7 @@ impl Context<'_> {
     }
 
     async fn drop_relations(&mut self, kind: RelationKind, names: &[TableName]) -> Result<()> {
-        let has_power = self.who.has(if kind == RelationKind::View { Power::DropView } else { Power::DropTable });
+        let has_power = self.who.has(if kind == RelationKind::Table { Power::DropTable } else { Power::DropView });
         for name in names {
             if let Some(object) = self.stored(name).await?
                 && !has_power
@@ -300,6 +307,8 @@ impl Context<'_> {
             Datashares::Create(_) => self.require_power(Power::CreateDatashare, "CREATE DATASHARE"),
             // It gives away what others will make.
             Datashares::Alter(_, ShareChange::IncludeNew(..)) => self.require_superuser("INCLUDENEW"),
+            // It lets others write in the warehouse's bucket.
+            Datashares::Alter(_, ShareChange::Shapes(_)) => self.require_superuser("SHAPES"),
             Datashares::Alter(name, _) | Datashares::ShowPolicy(name) => {
                 self.require_share(name, Power::AlterDatashare).await
             }

@@ -83,12 +83,13 @@ impl Executor {
             return self.notice(bucket, key, machine).await;
         }
         let transaction = self.warehouse.begin().await?;
-        if transaction.pipelines().await?.is_empty() && transaction.jobs().await?.is_empty() {
+        let has_views = transaction.may_have_materialized_views();
+        if !has_views && transaction.pipelines().await?.is_empty() && transaction.jobs().await?.is_empty() {
             return Ok(());
         }
         // The time for which it was sent, so that a delay makes no sweep miss its minute.
         let time = event["time"].as_str().and_then(|time| time.parse().ok()).unwrap_or_else(|| self.warehouse.now());
-        self.start_pipelines(machine).await?;
+        self.start_timed(machine).await?;
         if self.warehouse.unannounced().await?.is_some() {
             let name = RunId::derived(&format!("{} {}", self.warehouse.store().location(), time.timestamp() / 60));
             machine.dispatch(name, json!(LoadState::Step { errand: None })).await?;
@@ -108,7 +109,7 @@ impl Executor {
             }
             Ok(LoadState::Run { id, errand }) => {
                 let failure = self.take_back_errand(id, errand).await?;
-                self.start_pipelines(machine).await?;
+                self.start_timed(machine).await?;
                 failure
             }
             Ok(LoadState::Announce { pipeline, number, failure, .. }) => {
@@ -127,7 +128,7 @@ impl Executor {
             Ok(_) => None,
             // Somebody has started the machine by hand.
             Err(_) => {
-                self.start_pipelines(machine).await?;
+                self.start_timed(machine).await?;
                 self.sweep(None, machine).await.map(|()| None)?
             }
         };
@@ -162,8 +163,8 @@ impl Executor {
         Ok(())
     }
 
-    async fn start_pipelines(&self, machine: &dyn Dispatcher) -> Result<()> {
-        for errand in self.warehouse.pipeline_errands().await? {
+    async fn start_timed(&self, machine: &dyn Dispatcher) -> Result<()> {
+        for errand in self.warehouse.timed_errands().await? {
             machine.dispatch(errand.id, json!(LoadState::Step { errand: Some(errand) })).await?;
         }
         Ok(())
@@ -207,7 +208,7 @@ impl Executor {
                     .then_some(LoadState::Wait { seconds, errand }));
             }
             Kind::Files(_) => self.noted_files(errand).await?,
-            Kind::Pipeline | Kind::Sweep => None,
+            Kind::Pipeline | Kind::Refresh | Kind::Sweep => None,
         };
         let Some((session, sql)) = self.warehouse.script_of(errand, only).await? else { return Ok(None) };
         let (run, mut saved) = (self.run(own_id), Saved::default());
@@ -241,7 +242,11 @@ impl Executor {
 
     /// Whoever can read an execution's history sees its error, so that leaves out the message, which may quote data.
     async fn failed(&self, errand: Errand, error: Error) -> Result<Error> {
-        let view = if errand.kind == Kind::Pipeline { "sys_pipeline_run" } else { "sys_copy_job_info" };
+        let view = match errand.kind {
+            Kind::Pipeline => "sys_pipeline_run",
+            Kind::Refresh => "sys_query_history",
+            Kind::Sweep | Kind::Files(_) => "sys_copy_job_info",
+        };
         let shown = Error::new(error.state, format!("see {view}"));
         self.warehouse.note_setback(errand, error).await.map(|_| shown)
     }

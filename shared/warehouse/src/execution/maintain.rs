@@ -217,13 +217,15 @@ impl Executor {
             )));
         }
         let done = |chore| tour.reports.iter().filter(|it| it.chore == chore && it.outcome == Outcome::Done).count();
-        let (vacuumed, published) = (done(Chore::Vacuum), done(Chore::Publish));
+        let postponed = tour.reports.iter().filter(|it| it.outcome == Outcome::Postponed).count() + tour.errands.len();
         self.usage.transitions += CLOSING_TRANSITIONS;
         tour.usage += self.take_usage();
         let output = json!({
-            "vacuumed": vacuumed,
-            "published": published,
-            "postponed": tour.reports.len() - vacuumed - published + tour.errands.len(),
+            "refreshed": done(Chore::Refresh),
+            "tuned": done(Chore::Tune) + done(Chore::Create) + done(Chore::Drop),
+            "vacuumed": done(Chore::Vacuum),
+            "published": done(Chore::Publish),
+            "postponed": postponed,
             "garbage": garbage.and_then(Result::ok),
             "location": location,
             "bill": self.warehouse.options.prices.bill(tour.usage),

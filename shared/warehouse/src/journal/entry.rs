@@ -6,13 +6,14 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use mayfly_catalog::{ADMIN, ADMIN_ID, DEFAULT_WORKGROUP, Error, SqlState, checksum};
 use mayfly_dialect::{
-    Alter, Alteration, Datashares, FunctionStatement, Grants, MAX_NAME_BYTES, SchemaChange, Statement, Users, Verb,
-    Workgroups,
+    Alter, Alteration, Datashares, FunctionStatement, Grants, MAX_NAME_BYTES, MaterializedViews, SchemaChange,
+    Statement, Users, Verb, Workgroups,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::bill::Bill;
 use crate::timeline::Timeline;
+use crate::tuning::Observed;
 use crate::{Session, Stats, access};
 
 /// Redshift's width of `query_label`.
@@ -63,6 +64,10 @@ pub(crate) struct Query {
     pub rows: Option<u64>,
     pub stats: Stats,
     pub timeline: Timeline,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub predicted: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub observed: Vec<Observed>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -195,6 +200,7 @@ impl Class {
             S::Copy(_) | S::CopyJob(mayfly_dialect::CopyJob::Run(..)) => Kind::Copy,
             S::Unload(_) => Kind::Unload,
             S::CreateTableAs { .. } => Kind::Ctas,
+            S::MaterializedViews(MaterializedViews::Create { .. } | MaterializedViews::AutoRefresh(..)) => Kind::Ddl,
             S::CreateSchema { .. } | S::AlterSchema { .. } | S::DropSchema { .. } | S::Function(_) => Kind::Ddl,
             S::CreateTable { .. } | S::CreateView(_) | S::Alter(_) | S::Drop { .. } => Kind::Ddl,
             _ => Kind::Utility,

@@ -29,7 +29,7 @@ pub(crate) use self::key::Key;
 pub(crate) use self::recording::Recording;
 use crate::engine::Engine;
 use crate::nodes::{Plan, input_bytes};
-use crate::pipeline::{Destination, Pipeline, Placement, Source};
+use crate::pipeline::{Destination, Pipeline, Placed, Placement, Source};
 use crate::{Session, Stats, Warehouse};
 
 const MEMORY_BYTES: u64 = 256 << 20;
@@ -112,14 +112,14 @@ impl Warehouse {
     }
 
     async fn recall_stored(&self, key: &Key) -> Option<(Plan, Vec<ResultColumn>)> {
-        let kept = slots::read(&self.result_store(), key).await?;
+        let kept = slots::read(&self.cache_store(), key).await?;
         let opened = kept.open()?;
         self.machine.results.insert(key, Arc::new(kept));
         Some(opened)
     }
 
     /// A folder is asked for much that a bucket would not be, so its requests are left out of the estimate of cost.
-    fn result_store(&self) -> Store {
+    pub(crate) fn cache_store(&self) -> Store {
         if self.store().is_local() { self.store().metered() } else { self.store().clone() }
     }
 }
@@ -131,8 +131,9 @@ impl Pipeline {
         warehouse: &Warehouse,
         session: &Session,
         engine: &Engine,
-    ) -> Result<(Placement, Stats)> {
-        let hit = |rows| Ok((Placement::Here(rows, None), Stats { result_cache_hit: true, ..Stats::default() }));
+    ) -> Result<Placed> {
+        let stats = Stats { result_cache_hit: true, ..Stats::default() };
+        let hit = |rows| Ok(Placed { placement: Placement::Here(rows, None), stats, lesson: Default::default() });
         if let Source::Cached(rows) = &self.source {
             return hit(rows.clone());
         }
@@ -142,7 +143,7 @@ impl Pipeline {
         };
         let Some(claim) = right.as_mut().filter(|claim| claim.key.is_shareable) else { return Ok(placed) };
         let is_folder = warehouse.store().is_local();
-        claim.sharing = match &placed.0 {
+        claim.sharing = match &placed.placement {
             Placement::Workers(..) => Sharing::Always,
             Placement::Here(plan, _) if is_folder || input_bytes(plan) >= BUCKET_INPUT_BYTES => Sharing::IfSlow,
             Placement::Here(..) => Sharing::Never,
@@ -169,7 +170,7 @@ impl Claim {
         warehouse.machine.results.insert(&self.key, kept.clone());
         let toll = if warehouse.store().is_local() { FOLDER } else { BUCKET };
         if self.sharing == Sharing::Always || self.sharing == Sharing::IfSlow && took >= toll.of(&kept) {
-            slots::write(&warehouse.result_store(), &self.key, &kept).await;
+            slots::write(&warehouse.cache_store(), &self.key, &kept).await;
         }
     }
 }

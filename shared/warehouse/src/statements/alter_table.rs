@@ -15,10 +15,14 @@ use crate::pipeline::{Destination, Pipeline};
 const TAG: &str = "ALTER TABLE";
 
 pub(super) async fn alter(context: &mut Context<'_>, statement: &Alter) -> Result<Action> {
-    let done = Action::Commit(if statement.view_only { "ALTER VIEW" } else { TAG });
+    let done = Action::Commit(match statement.kind {
+        RelationKind::Table => TAG,
+        RelationKind::View => "ALTER VIEW",
+        RelationKind::MaterializedView => "ALTER MATERIALIZED VIEW",
+    });
     let Some(object) = context.object_if(statement.if_exists, &statement.name).await? else { return Ok(done) };
-    if statement.view_only {
-        check_kind(&object, RelationKind::View)?;
+    if statement.kind != RelationKind::Table {
+        check_kind(&object, statement.kind)?;
     }
     if let Object::External(table) = &object
         && super::external::alter::alter(context, table, &statement.alteration).await?
@@ -32,6 +36,12 @@ pub(super) async fn alter(context: &mut Context<'_>, statement: &Alter) -> Resul
         Alteration::RenameColumn { from, to } => rename_column(object, from, to)?,
         Alteration::Append { source, ignore_extra, fill_target } => {
             return append::append(context, as_table(object)?, source, *ignore_extra, *fill_target).await;
+        }
+        Alteration::Changes(changes)
+            if let Object::View(view) = &object
+                && view.materialized.is_some() =>
+        {
+            return super::materialized_view::alter(context, view, changes).await;
         }
         Alteration::Changes(changes) => return change(context, as_table(object)?, changes).await,
     };
@@ -168,8 +178,9 @@ fn add_column(context: &Context<'_>, table: &mut Table, stored: &mut Table, mut 
 }
 
 async fn drop_column(context: &mut Context<'_>, table: &mut Table, name: &str, cascade: bool) -> Result<()> {
+    let id = column_of(&table.definition.columns, name, &table.full_name())?.id;
+    table.definition.release(id);
     let definition = &table.definition;
-    let id = column_of(&definition.columns, name, &table.full_name())?.id;
     let action = format!("drop column \"{name}\" of \"{}\"", table.full_name());
     let obstacles = [
         (definition.columns.len() == 1, "it is the only one; drop the table"),

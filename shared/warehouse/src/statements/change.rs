@@ -35,6 +35,6 @@ pub(super) async fn change(context: &mut Context<'_>, statement: &Dml) -> Result
     // Where a second match is an error, an UPDATE need not bring the matches of a row together to choose among them.
     let has_copies = planned.has_copies && (statement.verb == Verb::Merge || !is_strict);
     let change = mayfly_storage::Change { table, stamp: context.transaction.stamp(), has_copies, is_strict };
-    let destination = Destination::Change { change, files, verb: statement.verb.name().into() };
+    let destination = Destination::Change { change, files, verb: statement.verb.name().into(), counted: true };
     Ok(Action::Run(Pipeline { source: context.source(&planned.plan).await?, destination }))
 }

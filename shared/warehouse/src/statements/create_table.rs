@@ -90,7 +90,7 @@ async fn add_table(
         identity.sequence = context.transaction.stamp().sequence_key(id);
         mayfly_catalog::start_sequence(context.warehouse.store(), &identity.sequence).await?;
     }
-    let table = Arc::new(Table { id, schema, name: name.name.clone(), definition, synced: None });
+    let table = Arc::new(Table { id, schema, name: name.name.clone(), definition, ..Table::default() });
     context.transaction.put(Object::Table(table.clone())).await?;
     Ok(table)
 }

@@ -8,10 +8,39 @@ use uuid::Uuid;
 
 use super::{Action, Context};
 use crate::access::{owner_of, relation};
-use crate::names::{Found, already_exists, check_kind, no_schema};
+use crate::names::{Found, already_exists, no_schema, wrong_kind};
 use crate::system;
 
 pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) -> Result<Action> {
+    let (sources, reads_temporary) = sources(context, statement).await?;
+    let (schema, existing) = context.place_for_new(&statement.name.clone().of_new(reads_temporary)?).await?;
+    let replaced = match existing {
+        Some(Object::View(view)) if statement.or_replace && view.materialized.is_none() => Some(view),
+        Some(object) if statement.or_replace => return Err(wrong_kind(&object, RelationKind::View)),
+        Some(object) => return Err(already_exists(&object)),
+        None => None,
+    };
+    let id = match &replaced {
+        Some(view) => {
+            let object = Object::View(view.clone());
+            context.require_owner(owner_of(context.transaction, &context.who, &object).await?, relation(&object))?;
+            view.id
+        }
+        None => context.new_id(&schema, Power::CreateOrReplaceView).await?,
+    };
+    let view = view(context, statement, id, schema, sources).await?;
+    if let Some(old) = replaced {
+        check_replacement(context, &old, &view).await?;
+    }
+    context.transaction.put(Object::View(Arc::new(view))).await?;
+    Ok(Action::Commit("CREATE VIEW"))
+}
+
+/// What a bound view reads, and whether the view reads something temporary.
+pub(super) async fn sources(
+    context: &mut Context<'_>,
+    statement: &CreateView,
+) -> Result<(Vec<(TableName, Found)>, bool)> {
     let query = &statement.query;
     let mut sources = Vec::new();
     let mut reads_temporary = false;
@@ -31,33 +60,23 @@ pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) ->
             sources.push((name, found));
         }
     }
+    Ok((sources, reads_temporary))
+}
 
-    let (schema, existing) = context.place_for_new(&statement.name.clone().of_new(reads_temporary)?).await?;
-    let replaced = match existing {
-        Some(Object::View(view)) if statement.or_replace => Some(view),
-        Some(object) if statement.or_replace => check_kind(&object, RelationKind::View).map(|()| None)?,
-        Some(object) => return Err(already_exists(&object)),
-        None => None,
-    };
-    let id = match &replaced {
-        Some(view) => {
-            let object = Object::View(view.clone());
-            context.require_owner(owner_of(context.transaction, &context.who, &object).await?, relation(&object))?;
-            view.id
-        }
-        None => context.new_id(&schema, Power::CreateOrReplaceView).await?,
-    };
+pub(super) async fn view(
+    context: &mut Context<'_>,
+    statement: &CreateView,
+    id: Uuid,
+    schema: String,
+    sources: Vec<(TableName, Found)>,
+) -> Result<View> {
     let binding = match statement.late_binding {
         true => None,
-        false => Some(bind(context, id, query, &statement.columns, sources).await?),
+        false => Some(bind(context, id, &statement.query, &statement.columns, sources).await?),
     };
     let (name, sql, column_names) = (statement.name.name.clone(), statement.sql.clone(), statement.columns.clone());
-    let view = View { id, schema, name, sql, column_names, binding, settings: context.session.settings_for_view() };
-    if let Some(old) = replaced {
-        check_replacement(context, &old, &view).await?;
-    }
-    context.transaction.put(Object::View(Arc::new(view))).await?;
-    Ok(Action::Commit("CREATE VIEW"))
+    let settings = context.session.settings_for_view();
+    Ok(View { id, schema, name, sql, column_names, binding, settings, materialized: None })
 }
 
 /// A late-binding view must mean the same under any search path. Returns the name's schema.

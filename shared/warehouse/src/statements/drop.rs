@@ -1,11 +1,11 @@
-//! DROP TABLE and DROP VIEW.
+//! DROP TABLE, DROP VIEW and DROP MATERIALIZED VIEW.
 
 use mayfly_catalog::Result;
 use mayfly_dialect::{RelationKind, TableName};
 
 use super::{Action, Context};
 use crate::dependents::drop_all;
-use crate::names::check_kind;
+use crate::names::{check_kind, wrong_kind};
 
 pub(super) async fn drop(
     context: &mut Context<'_>,
@@ -19,7 +19,16 @@ pub(super) async fn drop(
     for name in names {
         doomed.extend(context.object_if(if_exists, name).await?);
     }
-    doomed.iter().try_for_each(|object| check_kind(object, kind))?;
+    for object in &doomed {
+        check_kind(object, kind)?;
+        if kind == RelationKind::View && object.is_materialized() {
+            return Err(wrong_kind(object, kind));
+        }
+    }
     drop_all(context.transaction, doomed, cascade).await?;
-    Ok(Action::Commit(if kind == RelationKind::Table { "DROP TABLE" } else { "DROP VIEW" }))
+    Ok(Action::Commit(match kind {
+        RelationKind::Table => "DROP TABLE",
+        RelationKind::View => "DROP VIEW",
+        RelationKind::MaterializedView => "DROP MATERIALIZED VIEW",
+    }))
 }

@@ -20,6 +20,7 @@ mod history;
 mod insert;
 mod keys;
 mod lock;
+mod materialized_view;
 mod owner;
 pub(crate) mod pipeline;
 mod policy;
@@ -37,6 +38,7 @@ pub(crate) mod show_definition;
 pub(crate) mod sync;
 mod token;
 mod truncate;
+mod tune;
 pub(crate) mod unload;
 pub(crate) mod user;
 pub(crate) mod vacuum;
@@ -44,12 +46,11 @@ mod workgroup;
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
 use mayfly_catalog::{Error, Principal, Result, SqlState, SqlType, Transaction};
-use mayfly_dialect::{IntoSql, ResultColumn, Statement};
+use mayfly_dialect::{ResultColumn, Statement};
 
 use crate::engine::Engine;
-use crate::pipeline::{Pipeline, Source};
+use crate::pipeline::Pipeline;
 use crate::{Request, Session, Warehouse};
 
 /// The type of the text in an answer that Mayfly makes itself.
@@ -70,6 +71,8 @@ pub(crate) struct Context<'a> {
     pub hides_rows: bool,
     /// It reads a system table.
     pub reads_catalog: bool,
+    /// For the client, if the statement succeeds.
+    pub notices: Vec<String>,
 }
 
 /// What is left to do for a statement.
@@ -91,8 +94,8 @@ pub(crate) enum Action {
         count: u64,
         columns: Vec<ResultColumn>,
     },
-    /// Run this and commit it on its own, then prepare the statement again with this cursor. A round must change no
-    /// rows, since it may be repeated, and is not for use inside a block.
+    /// Run this and commit it on its own, then prepare the statement again with this cursor. It must do no harm
+    /// to repeat a round, which is not for use inside a block.
     Round(Pipeline, String),
 }
 
@@ -150,6 +153,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::History(statement) => history::prepare(context, statement).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
         Statement::Lock(names) => lock::lock(context, names).await,
+        Statement::MaterializedViews(statement) => Box::pin(materialized_view::prepare(context, statement)).await,
         Statement::Policies(statement) => Box::pin(policy::policies(context, statement)).await,
         Statement::Prepared(statement) => prepare::prepared(context, statement).await,
         Statement::Publish(name) => publish::publish(context, name).await,
@@ -160,6 +164,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::ShowCatalog(statement) => crate::system::show::show(context, statement).await,
         Statement::ShowDefinition(kind, name) => show_definition::show(context, *kind, name).await,
         Statement::Truncate(names) => truncate::truncate(context, names).await,
+        Statement::Tuning(statement) => Box::pin(tune::tuning(context, statement)).await,
         Statement::Unload(statement) => unload::unload(context, statement).await,
         Statement::Users(statement) => user::users(context, statement).await,
         Statement::Vacuum(statement) => vacuum::vacuum(context, statement).await,
@@ -187,6 +192,7 @@ impl<'a> Context<'a> {
             is_explaining: false,
             hides_rows: false,
             reads_catalog: false,
+            notices: Vec::new(),
         }
     }
 
@@ -204,15 +210,5 @@ impl<'a> Context<'a> {
             Statement::Query(query) => select::select(self, &query).await,
             _ => Err(Error::internal("SHOW is not a query")),
         }
-    }
-
-    /// Optimises once, so that every physical plan of the statement has the same constants, such as the time.
-    async fn source(&self, plan: &LogicalPlan) -> Result<Source> {
-        if self.is_describing() {
-            return Ok(Source::Query(Box::new(plan.clone())));
-        }
-        Ok(Source::Query(Box::new(mayfly_storage::hint_limits(
-            mayfly_planner::optimize(plan, &self.engine.state).await.sql()?,
-        )?)))
     }
 }

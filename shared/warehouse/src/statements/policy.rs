@@ -95,7 +95,16 @@ async fn alter(context: &mut Context<'_>, kind: PolicyKind, name: &str, sql: &st
 
 fn unbound(context: &Context<'_>, name: &str, sql: &str) -> Arc<View> {
     let (schema, name, sql, settings) = ("policy".into(), name.into(), sql.into(), context.session.settings_for_view());
-    Arc::new(View { id: Uuid::now_v7(), schema, name, sql, column_names: Vec::new(), binding: None, settings })
+    Arc::new(View {
+        id: Uuid::now_v7(),
+        schema,
+        name,
+        sql,
+        column_names: Vec::new(),
+        binding: None,
+        settings,
+        materialized: None,
+    })
 }
 
 /// Whoever writes a policy must be able to read its tables. After that it reads them whoever asks.

@@ -31,7 +31,7 @@ pub(super) async fn clone(
             context.require_all_of(past.as_ref().unwrap_or(context.transaction), &source).await?;
             let (id, name, source) =
                 (context.new_id(&schema, Power::CreateTable).await?, name.name.clone(), as_table(source)?);
-            let table = Table { id, schema, name, definition: source.definition.clone(), synced: None };
+            let table = Table { id, schema, name, definition: source.definition.clone(), ..Table::default() };
             copy(context.transaction, table, &source, past).await?;
         }
         _ if if_not_exists => {}

@@ -30,8 +30,10 @@ pub(super) async fn select(context: &mut Context<'_>, query: &Query) -> Result<A
 impl Context<'_> {
     pub async fn answer(&self, query: &Query, relations: &Relations) -> Result<Action> {
         let planned = self.binding(|| mayfly_dialect::plan_query(query, relations, &self.engine.state))?;
+        let mut source = self.source(&planned.plan).await?;
+        self.wish_for_view(query, relations, &mut source);
         Ok(Action::Run(Pipeline {
-            source: self.source(&planned.plan).await?,
+            source,
             destination: Destination::Client(self.session.described(planned.columns), None),
         }))
     }

@@ -101,9 +101,10 @@ async fn create(context: &mut Context<'_>, name: &str) -> Result<()> {
     }
     check_room(shares.all.len() + 1, MAX_SHARES, "datashares")?;
     let (id, owner, created) = (Uuid::now_v7(), context.who.id(), context.warehouse.now());
-    context
-        .transaction
-        .set_share(id, Some(Share { id, name: name.into(), owner, created, schemas: Default::default() }));
+    context.transaction.set_share(
+        id,
+        Some(Share { id, name: name.into(), owner, created, schemas: Default::default(), takes_shapes: false }),
+    );
     Ok(())
 }
 
@@ -141,6 +142,10 @@ async fn alter(context: &mut Context<'_>, name: &str, change: &ShareChange) -> R
         ShareChange::IncludeNew(name, includes) => {
             let id = schema(context, name).await?;
             *share.schemas.get_mut(&id).ok_or_else(|| schema_first(name))? = *includes;
+            false
+        }
+        ShareChange::Shapes(takes_shapes) => {
+            share.takes_shapes = *takes_shapes;
             false
         }
         ShareChange::Nothing => false,
@@ -199,6 +204,7 @@ async fn create_database(
         namespace: context.warehouse.store().outside(namespace, authority).await?.location().into(),
         authority: authority.clone(),
         created: context.warehouse.now(),
+        reports_shapes: false,
     });
     context.warehouse.open_share(&database).await?;
     context.transaction.put_shared_database(Arc::unwrap_or_clone(database));

@@ -19,6 +19,9 @@ pub(super) async fn show(context: &mut Context<'_>, kind: RelationKind, name: &T
     check_kind(&object, kind)?;
     let (word, heading, body) = match &object {
         Object::Table(table) => ("TABLE", "Show Table DDL statement", table_body(context.transaction, table).await?),
+        Object::View(view) if view.materialized.is_some() => {
+            ("MATERIALIZED VIEW", "Show View DDL statement", materialized_body(context.transaction, view).await?)
+        }
         Object::View(view) => ("VIEW", "Show View DDL statement", view_body(context.transaction, view).await?),
         Object::External(table) => return super::external::show::show(context, table, false).await,
     };
@@ -51,19 +54,35 @@ async fn table_body(transaction: &mut Transaction, table: &Table) -> Result<Stri
         };
         elements.push(format!("CONSTRAINT {} {clause}", quote_name(&key.name)));
     }
+    Ok(format!("(\n    {}\n)\n{}", elements.join(",\n    "), keys(definition)))
+}
+
+/// Those that upkeep has chosen stay AUTO.
+fn keys(definition: &TableDefinition) -> String {
     let distribution = match definition.distribution {
+        _ if definition.automatic.distribution => "AUTO".into(),
         Distribution::Auto => "AUTO".into(),
         Distribution::Even => "EVEN".into(),
         Distribution::All => "ALL".into(),
         Distribution::Key(id) => format!("KEY DISTKEY {}", list(definition, &[id])),
     };
     let sort_key = match &definition.sort_key {
+        _ if definition.automatic.sort_key => String::new(),
         SortKey::Auto => String::new(),
         SortKey::None => " SORTKEY NONE".into(),
         SortKey::Compound(ids) => format!(" SORTKEY {}", list(definition, ids)),
         SortKey::Interleaved(ids) => format!(" INTERLEAVED SORTKEY {}", list(definition, ids)),
     };
-    Ok(format!("(\n    {}\n)\nDISTSTYLE {distribution}{sort_key}", elements.join(",\n    ")))
+    format!("DISTSTYLE {distribution}{sort_key}")
+}
+
+/// dbt finds the query between `as (` and the last bracket.
+pub(crate) async fn materialized_body(transaction: &mut Transaction, view: &View) -> Result<String> {
+    let keys = keys(&view.storage().unwrap_or_default().definition).replace(" SORTKEY NONE", "");
+    let refresh = if view.materialized.as_ref().is_some_and(|it| it.auto_refresh) { "YES" } else { "NO" };
+    let query = view_query(transaction, view).await?;
+    let query = if query.starts_with('(') && query.ends_with(')') { query } else { format!("({query})") };
+    Ok(format!("{}{keys} AUTO REFRESH {refresh} as {query}", column_list(view)))
 }
 
 fn column(column: &Column) -> String {
@@ -81,11 +100,15 @@ fn column(column: &Column) -> String {
     parts.into_iter().flatten().join(" ")
 }
 
-pub(crate) async fn view_body(transaction: &mut Transaction, view: &View) -> Result<String> {
-    let columns = match view.column_names.as_slice() {
+fn column_list(view: &View) -> String {
+    match view.column_names.as_slice() {
         [] => String::new(),
         names => format!("({}) ", names.iter().map(|name| quote_name(name)).join(", ")),
-    };
+    }
+}
+
+pub(crate) async fn view_body(transaction: &mut Transaction, view: &View) -> Result<String> {
+    let columns = column_list(view);
     if view.binding.is_none() {
         return Ok(format!("{columns}AS\n{}\nWITH NO SCHEMA BINDING", view.sql));
     }

@@ -98,7 +98,7 @@ impl Mirror {
 }
 
 /// Whether nothing but syncs has written the table. Merging its files would make the next one read them all again.
-pub(super) fn is_mirror(table: &Table, files: &[Arc<DataFile>]) -> bool {
+pub(crate) fn is_mirror(table: &Table, files: &[Arc<DataFile>]) -> bool {
     table.synced.is_some() && files.iter().all(|file| file.mirrors.is_some() && file.deletes.is_none())
 }
 

@@ -40,7 +40,10 @@ pub(super) async fn vacuum(context: &mut Context<'_>, statement: &Vacuum) -> Res
     context.outside_block("VACUUM")?;
     let cursor: Option<Cursor> = context.cursor.map(serde_json::from_str).transpose().map_err(Error::internal)?;
     let mut tables = match &statement.table {
-        Some(name) => vec![context.table(name).await?],
+        Some(name) => {
+            let object = context.object(name).await?;
+            vec![object.storage().map_or_else(|| crate::names::as_table(object), Ok)?]
+        }
         None => context.transaction.all_tables().await?,
     };
     for at in (0..tables.len()).rev().filter(|_| !context.who.has(Power::Vacuum)) {

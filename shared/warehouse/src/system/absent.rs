@@ -28,14 +28,4 @@ pub(super) const TABLES: &[SystemTable] = &[
         "oid oid, tgrelid oid, tgname name, tgfoid oid, tgenabled char, tgisinternal bool, tgconstraint oid",
     ),
     view("pg_matviews", "schemaname name, matviewname name, matviewowner name, ispopulated bool, definition text"),
-    view(
-        "stv_mv_info",
-        "db_name name, schema name, name name, updated_upto_xid int8, is_stale char, owner_user_name name, state int4,
-        autorewrite char, autorefresh char",
-    ),
-    view(
-        "svv_mv_info",
-        "database_name name, schema_name name, user_name name, name name, is_stale char, state int4, autorewrite char,
-        autorefresh char",
-    ),
 ];

@@ -18,7 +18,7 @@ use crate::access::is_denial;
 use crate::loads::{self, Load};
 use crate::names::Found;
 use crate::relations::Resolver;
-use crate::statements::show_definition::{view_body, view_query};
+use crate::statements::show_definition::{materialized_body, view_body, view_query};
 
 const TABLES_AT_ONCE: usize = 32;
 
@@ -42,6 +42,10 @@ pub(super) enum Detail {
     SharedObjects,
     /// Their boards.
     Workgroups,
+    /// Of materialized views.
+    Staleness,
+    Advice,
+    TuningLog,
 }
 
 /// The maps are by the relation's OID.
@@ -53,6 +57,7 @@ pub(super) struct Details {
     partitions: OnceCell<HashMap<(Uuid, Uuid), Partitions>>,
     pub flows: super::flows::Flows,
     pub journal: super::history::Journal,
+    pub tuning: super::materialized::Tuning,
     pub shared_objects: OnceCell<Vec<Row>>,
     pub workgroups: OnceCell<Vec<Row>>,
     queries: OnceCell<HashMap<u32, String>>,
@@ -66,6 +71,8 @@ impl Overview {
         match detail {
             Detail::Files => details.files.get_or_try_init(|| self.load_files(transaction)).await.map(drop),
             Detail::Flow(flow) => self.load_flow(flow, transaction).await,
+            Detail::Staleness => self.load_staleness(transaction).await,
+            Detail::Advice | Detail::TuningLog => self.load_tuning(detail, warehouse).await,
             Detail::Journal(part) => self.load_journal(part, warehouse).await,
             Detail::SharedObjects => details
                 .shared_objects
@@ -139,7 +146,8 @@ impl Overview {
 
     async fn load_files(&self, transaction: &Transaction) -> Result<HashMap<u32, Vec<Arc<DataFile>>>> {
         let load = |oid, id| async move { Ok((oid, transaction.files_to_rewrite(id).await?)) };
-        let tables = self.relations.iter().filter(|relation| !relation.is_view && self.shows_size(relation));
+        let tables =
+            self.relations.iter().filter(|relation| relation.definition().is_some() && self.shows_size(relation));
         let loads = tables.filter_map(|table| Some(load(table.oid, table.object.as_ref()?.id()))).collect_vec();
         stream::iter(loads).buffer_unordered(TABLES_AT_ONCE).try_collect().await
     }
@@ -166,9 +174,11 @@ impl Overview {
         let mut queries = HashMap::new();
         for relation in &self.relations {
             let Some(view) = relation.view() else { continue };
-            // As in Redshift, this is how a late-binding view can be told from others.
-            let sql = if relation.is_late_binding() {
-                let name = format!("{}.{}", quote_name(&view.schema), quote_name(&view.name));
+            // As in Redshift, this is how a late-binding or a materialized view can be told from others.
+            let name = format!("{}.{}", quote_name(&view.schema), quote_name(&view.name));
+            let sql = if view.materialized.is_some() {
+                format!("create materialized view {name} {}", materialized_body(&mut transaction, view).await?)
+            } else if relation.is_late_binding() {
                 format!("CREATE VIEW {name} {}", view_body(&mut transaction, view).await?)
             } else {
                 if_readable(view_query(&mut transaction, view).await)?.unwrap_or_else(|| view.sql.clone())

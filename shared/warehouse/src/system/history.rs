@@ -29,7 +29,7 @@ pub(super) const TABLES: &[SystemTable] = &[
         query_type name, status name, result_cache_hit bool, start_time timestamp, end_time timestamp, elapsed_time int8,
         queue_time int8, execution_time int8, error_message text, returned_rows int8, returned_bytes int8 = NULL,
         query_text text, username name, workgroup name, sqlstate name, statement_id name, tasks int8, rows_scanned int8,
-        bytes_scanned int8, compute_seconds float8, cost_usd float8",
+        bytes_scanned int8, compute_seconds float8, cost_usd float8, predicted_time int8",
         |overview| queries(overview).map(|(entry, query)| history(entry, query)).collect(),
     )
     .needing(Detail::Journal(Part::Queries), &[]),
@@ -119,7 +119,7 @@ fn history(Entry { time, payer, bill, .. }: &Entry, query: &Query) -> Row {
         row![query.class.kind.to_string(), query.status(), stats.result_cache_hit, query.started, *time],
         row![elapsed, queued, running, message, query.rows, &query.text, &payer.user, &payer.workgroup, state],
         row![&query.statement, stats.tasks, stats.rows_scanned, stats.bytes_scanned],
-        row![bill.usage.function_ms as f64 / 1e3, bill.cost_usd],
+        row![bill.usage.function_ms as f64 / 1e3, bill.cost_usd, query.predicted.map(micros)],
     ]
     .concat()
 }

@@ -23,6 +23,7 @@ mod functions;
 mod history;
 mod loads;
 mod lookups;
+mod materialized;
 mod oids;
 mod overview;
 mod privileges;
@@ -57,6 +58,7 @@ const FAMILIES: &[&[SystemTable]] = &[
     functions::TABLES,
     history::TABLES,
     loads::TABLES,
+    materialized::TABLES,
     privileges::TABLES,
     relations::TABLES,
     roles::TABLES,

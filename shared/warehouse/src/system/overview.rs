@@ -82,6 +82,8 @@ pub(super) struct Relation {
     pub comments: BTreeMap<u32, String>,
     /// `None` for the system's own.
     pub object: Option<Object>,
+    /// That of a table or a materialized view.
+    storage: Option<Arc<Table>>,
     /// The OID of the rule that stands for a user's view.
     pub rule: Option<u32>,
     /// The OIDs of its keys, and of the indexes that stand for those that are not foreign.
@@ -133,6 +135,7 @@ impl Overview {
                 is_view: matches!(object, Object::View(_)),
                 comments: listing.comments.remove(&id).unwrap_or_default(),
                 object: Some(object.clone()),
+                storage: object.storage(),
                 ..Relation::new(oids.take(id, Part::Itself), schema, object.name())
             });
         }
@@ -246,7 +249,7 @@ impl Relation {
     }
 
     pub fn definition(&self) -> Option<&TableDefinition> {
-        self.table().map(|table| &table.definition)
+        self.storage.as_ref().map(|table| &table.definition)
     }
 
     pub fn view(&self) -> Option<&Arc<View>> {
@@ -300,6 +303,9 @@ impl Relation {
             Distribution::Auto => "AUTO(EVEN)".into(),
             Distribution::Even => "EVEN".into(),
             Distribution::All => "ALL".into(),
+            Distribution::Key(id) if definition.automatic.distribution => {
+                format!("AUTO(KEY({}))", definition.column_by_id(id)?.name)
+            }
             Distribution::Key(id) => format!("KEY({})", definition.column_by_id(id)?.name),
         })
     }
@@ -318,6 +324,7 @@ impl Relation {
             is_visible,
             comments,
             object,
+            storage: None,
             rule,
             key_oids,
             default_oids,

@@ -41,7 +41,7 @@ pub(super) const TABLES: &[SystemTable] = &[
     SystemTable::view(
         "pg_class_info",
         class_columns!("reloid", ", relcreationtime timestamp, releffectivediststyle int2"),
-        |overview| classes(overview, |it| row![it.created(), if style(it) == 9 { 11 } else { style(it) }]),
+        |overview| classes(overview, |it| row![it.created(), effective_style(it)]),
     )
     .needing(Detail::Files, SIZES),
     SystemTable::view(
@@ -120,8 +120,11 @@ pub(super) const SHOWN: SystemTable = SystemTable::view(
     owner name, dist_style text, table_subtype name",
     |overview| {
         let row = |it: &Relation| {
-            let subtype =
-                if it.is_late_binding() { "LATE BINDING VIEW".into() } else { format!("REGULAR {}", it.kind()) };
+            let subtype = match it.view() {
+                Some(view) if view.materialized.is_some() => "MATERIALIZED VIEW".into(),
+                Some(view) if view.binding.is_none() => "LATE BINDING VIEW".into(),
+                _ => format!("REGULAR {}", it.kind()),
+            };
             let subtype = it.external().is_none().then_some(subtype);
             [listed(overview, it), row![overview.user_name(it.owner), it.distribution(), subtype]].concat()
         };
@@ -179,10 +182,19 @@ fn has_index(table: &Relation) -> bool {
 
 fn style(relation: &Relation) -> i16 {
     match relation.definition().map(|definition| &definition.distribution) {
+        _ if relation.definition().is_some_and(|it| it.automatic.distribution) => 9,
         None | Some(Distribution::Even) => 0,
         Some(Distribution::Key(_)) => 1,
         Some(Distribution::All) => 8,
         Some(Distribution::Auto) => 9,
+    }
+}
+
+fn effective_style(relation: &Relation) -> i16 {
+    match (style(relation), relation.definition().and_then(|definition| definition.distribution_key())) {
+        (9, None) => 11,
+        (9, Some(_)) => 12,
+        (style, _) => style,
     }
 }
 

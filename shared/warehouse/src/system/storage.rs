@@ -17,7 +17,7 @@ const GB: f64 = (1u64 << 30) as f64;
 pub(super) const TABLES: &[SystemTable] = &[
     SystemTable::view(
         "svv_table_info",
-        "database name, schema name, table_id oid, table name, encoded name, diststyle text, sortkey1 name,
+        "database name, schema name, table_id oid, table name, encoded name, diststyle text, sortkey1 text,
         max_varchar int4, sortkey1_enc name, sortkey_num int4, size int8, pct_used ratio = 0, empty int8 = NULL,
         unsorted ratio, stats_off ratio = 0, tbl_rows count, skew_sortkey1 ratio, skew_rows ratio = NULL,
         estimated_visible_rows count, risk_event text = NULL, vacuum_sort_benefit ratio = NULL, create_time timestamp",
@@ -49,7 +49,7 @@ pub(super) const TABLES: &[SystemTable] = &[
         "schema_name name, table_name name, owner_name name, rows int8, files int8, bytes int8, monthly_cost_usd float8",
         |overview| {
             each(overview, |it| {
-                let bytes = it.table().filter(|_| overview.shows_size(it)).map(|_| overview.bytes(it))?;
+                let bytes = it.definition().filter(|_| overview.shows_size(it)).map(|_| overview.bytes(it))?;
                 let (owner, usd) = (overview.user_name(it.owner), bytes as f64 / GB * overview.prices.storage_gb_month);
                 Some(row![&it.schema.name, &it.name, owner, overview.live_rows(it), overview.files(it).len(), bytes, usd])
             })
@@ -68,21 +68,22 @@ pub(super) const TABLES: &[SystemTable] = &[
     ),
 ];
 
-/// As in Redshift, an empty table has no row.
+/// As in Redshift, an empty table has no row. dbt needs one for each materialized view.
 fn table_info(overview: &Overview, table: &Relation, definition: &TableDefinition) -> Option<Row> {
-    let rows = Some(stored_rows(overview, table)).filter(|rows| *rows > 0)?;
+    let rows = Some(stored_rows(overview, table)).filter(|rows| *rows > 0 || table.is_view)?;
     let columns = || Attribute::of(table, table.columns());
     let key = definition.sort_key.columns();
     let first = columns().find(|it| key.first() == Some(&it.column.id));
     let first_name = match definition.sort_key {
-        SortKey::Auto => Some("AUTO(SORTKEY)"),
-        SortKey::Interleaved(_) => Some("INTERLEAVED"),
-        _ => first.map(|it| it.column.name.as_str()),
+        SortKey::Auto => Some("AUTO(SORTKEY)".into()),
+        _ if definition.automatic.sort_key => first.map(|it| format!("AUTO(SORTKEY({}))", it.column.name)),
+        SortKey::Interleaved(_) => Some("INTERLEAVED".into()),
+        _ => first.map(|it| it.column.name.clone()),
     };
     let widest =
         columns().filter_map(|it| if let SqlType::Varchar(bytes) = it.column.sql_type { Some(bytes) } else { None });
     let encoded = if columns().any(|it| it.encoding() != "none") { "Y" } else { "N" };
-    let unsorted = first.map(|_| 100.0 * (rows - sorted_rows(overview, table, definition)) as f64 / rows as f64);
+    let unsorted = first.map(|_| 100.0 * (rows - sorted_rows(overview, table, definition)) as f64 / rows.max(1) as f64);
 
     let stored = overview.files(table).iter().flat_map(|file| &file.columns);
     let bytes = stored.map(|column| (column.column_id, column.stored_bytes)).into_grouping_map().sum();

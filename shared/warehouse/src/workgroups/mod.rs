@@ -35,7 +35,8 @@ const TRIFLE_USD: f64 = 0.0001;
 
 /// What a statement is about to do.
 pub(crate) struct Wish {
-    pub bytes: u64,
+    /// The input of a plain scan that would take as long as it is predicted to.
+    pub weight: u64,
     pub fans_out: bool,
     pub role: Role,
     /// It reads only system tables or a cached result. So the bill can be read when the budget is spent.
@@ -56,7 +57,7 @@ impl Warehouse {
             tab.mark(|marks| marks.allowance_usd = allowance);
             return Ok(());
         }
-        let (started, due) = (Instant::now(), Seat::due(self.now(), wish.bytes));
+        let (started, due) = (Instant::now(), Seat::due(self.now(), wish.weight));
         tab.mark(|marks| marks.has_entered = true);
         loop {
             let enter = |board: &mut Board, now| {
