@@ -49,7 +49,7 @@ fn a_view_keeps_its_rows_until_it_is_refreshed() {
     assert_eq!(refresh(&mut db, "v"), INCREMENTAL);
     assert_eq!(sorted(&mut db, "select * from v"), ["NULL|2|2.00|2|2030-03-01", "tea|2|7.50|1|2030-01-02"]);
     assert_eq!(info(&mut db, "is_stale, last_refresh_type"), ["f|incremental"]);
-    assert_eq!(sorted(&mut db, &format!("select * from v for version as of {version}")), before);
+    assert_eq!(sorted(&mut db, &format!("select * from v version as of {version}")), before);
 }
 
 #[test]
@@ -277,7 +277,7 @@ fn what_it_cannot_be_or_do_is_refused_by_name() {
         ("create materialized view w as select * from late", "late-binding"),
         ("create materialized view w as select f(id) from items", "function f"),
         ("create materialized view w as select relname from pg_class", "system tables"),
-        ("create materialized view w as select * from items for version as of 1", "AS OF"),
+        ("create materialized view w as select * from items version as of 1", "AS OF"),
         ("create materialized view v as select 1 as n", "already exists"),
         ("insert into v values (1)", "is a materialized view"),
         ("delete from v", "is a materialized view"),

@@ -99,7 +99,7 @@ fn the_past_and_another_time_zone_are_not_answered_from_it() {
     assert_answered(
         &mut db,
         None,
-        &[&format!("select at::date, count(*) from t for version as of {version} group by 1")],
+        &[&format!("select at::date, count(*) from t version as of {version} group by 1")],
     );
     db.run("set timezone to 'Asia/Tokyo'; insert into t select * from t; refresh materialized view v");
     assert_answered(&mut db, None, &[query]);

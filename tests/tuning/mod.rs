@@ -15,7 +15,7 @@ use crate::harness::{Db, block_on};
 const EVENTS: &str = "
     create table events (id bigint not null, day int, who int, kind int, amount bigint);
     insert into events select n, n * 7919 % 1009, n * 104729 % 50021, n % 4, n * 15485863 % 1000003
-    from generate_series(1::bigint, 600000) g(n);";
+    from generate_series(1::bigint, 600000) g(n) order by n;";
 
 fn events() -> Db {
     let mut db = Db::new();

@@ -98,7 +98,8 @@ impl Warehouse {
             looks.push(self.errands(transaction.clone(), table));
         }
         let routine = stream::iter(looks).buffered(TABLES_AT_ONCE).concat().await;
-        let first = if tables.is_empty() { Vec::new() } else { self.first_errands(&transaction, since == 0).await? };
+        let is_idle = tables.is_empty() && since > 0;
+        let first = if is_idle { Vec::new() } else { self.first_errands(&transaction, since == 0).await? };
         // What those leave to do cannot be told yet.
         let follow =
             |it: &Errand| [Chore::Vacuum, Chore::Publish].map(|chore| Errand { chore, order: None, ..it.clone() });

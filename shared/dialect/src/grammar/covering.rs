@@ -33,6 +33,7 @@ impl Query {
         if !factors.into_iter().all(|it| matches!(it, TableFactor::Table { args: None, version: None, .. })) {
             return None;
         }
+        let is_grouped = !keys.is_empty();
         let mut keys: Vec<Expr> = keys.iter().map(|key| output(select, key).unwrap_or(key).clone()).collect();
         let mut conditions = Vec::new();
         for term in select.selection.iter().flat_map(terms) {
@@ -46,6 +47,9 @@ impl Query {
         if let Some(OrderByKind::Expressions(orders)) = tree.order_by.as_ref().map(|it| &it.kind) {
             calls.extend(found(orders, is_aggregate));
         }
+        if calls.is_empty() && !is_grouped {
+            return None;
+        }
 
         let mut from = select.from.clone();
         let qualify = |name: &mut ObjectName| match TableName::parse(name).ok().and_then(|name| locate(&name)) {
@@ -58,8 +62,7 @@ impl Query {
         visit_relations_mut(&mut from, qualify).continue_value()?;
         let (keys, calls) =
             (keys.iter().map(Expr::to_string).unique().collect_vec(), calls.iter().map(Expr::to_string));
-        let mut items = keys.iter().cloned().chain(calls.sorted().dedup()).zip(1..).peekable();
-        items.peek()?;
+        let items = keys.iter().cloned().chain(calls.sorted().dedup()).zip(1..);
         let items = items.map(|(item, number)| format!("{item} AS c{number}")).join(", ");
         let clause = |word, text: String| if text.is_empty() { text } else { format!(" {word} {text}") };
         let (filter, groups) =
