@@ -35,14 +35,14 @@ async fn the_data_survives_update_destroy_and_redeploy() {
     deploy(&emulator, &stack, &[]).await;
     assert_eq!(emulator.function(&format!("{stack}-work:2")).await, None, "nothing changed, so nothing is published");
 
-    let update = ["--handover-ms", "1", "--prices", r#"{"gateway_request": 100}"#];
+    let update = ["--handover-ms", "1", "--prices", r#"{"gateway_request": 10}"#];
     let updated = deploy(&emulator, &stack, &update).await;
     assert_eq!((&updated.endpoint, updated.token.as_str()), (&first.endpoint, ""));
     let answer = first.post("insert into t values (22); select sum(n) from t").await;
     assert_eq!(answer["status"], "running", "it was not handed over");
     let results = first.follow(answer).await;
     assert_eq!(*results.rows(), json!([["100"]]));
-    assert_eq!(results.answer["bill"]["cost_usd"].as_f64().unwrap().floor(), 100.0);
+    assert_eq!(results.answer["bill"]["cost_usd"].as_f64().unwrap().floor(), 10.0);
 
     // New executions use the new version, and the old one stays for those that are running.
     let execution = emulator.ended(&stack, results.answer["id"].as_str().unwrap()).await;

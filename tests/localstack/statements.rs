@@ -82,10 +82,11 @@ async fn a_statements_error_fails_the_execution_and_is_not_retried() {
 async fn a_worker_killed_in_mid_task_is_retried_and_the_rows_are_the_same() {
     let emulator = Emulator::take().await;
     let table = new_table(&emulator).await;
+    let script = format!("set enable_result_cache_for_session to off; set fanout to 2; {}", slow_count(&table, 6));
     // A quick machine may end the task before the signal comes, so the signal comes sooner each time.
     for wait in [200, 50, 0, 0, 0] {
         let seen = emulator.worker_processes().len();
-        let answer = emulator.client.post(&format!("set fanout to 2; {}", slow_count(&table, 6))).await;
+        let answer = emulator.client.post(&script).await;
         let worker = emulator.next_worker(seen).await;
         tokio::time::sleep(Duration::from_millis(wait)).await;
         emulator.kill(&worker);
