@@ -57,3 +57,25 @@ async fn a_large_chore_goes_through_the_query_state_machine() {
     assert_eq!(execution.count("TaskSucceeded"), 1);
     assert_vacuumed(&emulator, &table).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn workers_refresh_a_view_and_upkeep_refreshes_one_that_asks_for_it() {
+    let (emulator, t) = (Emulator::take().await, unique("t"));
+    let query = format!("select a.n % 2 as odd, sum(b.n), max(b.n) from {t} a join {t} b using (n) group by 1");
+    let stored = format!("select * from {t}_v order by 1");
+    let script = format!(
+        "{} create materialized view {t}_v as {query}; delete from {t} where n in (1, 12); insert into {t} values (21);
+        set fanout to 2; refresh materialized view {t}_v; reset fanout;
+        select last_refresh_type from svv_mv_info where name = '{t}_v'; {stored}",
+        numbers(&t)
+    );
+    let results = emulator.client.run(&script).await;
+    assert_eq!(results.statements[results.statements.len() - 2]["rows"], json!([["incremental"]]));
+    assert_eq!(*results.rows(), json!([["0", "30", "10"], ["1", "56", "21"]]));
+
+    emulator.client.run(&format!("alter materialized view {t}_v auto refresh yes; insert into {t} values (40)")).await;
+    emulator.run_machine("mayfly-maintain", json!({})).await.output();
+    let results = emulator.client.run(&stored).await;
+    emulator.client.run(&format!("drop table {t} cascade")).await;
+    assert_eq!(*results.rows(), json!([["0", "70", "40"], ["1", "56", "21"]]));
+}
