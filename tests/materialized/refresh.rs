@@ -293,3 +293,43 @@ fn what_it_cannot_be_or_do_is_refused_by_name() {
         assert!(error.message.contains(cause), "{statement}: {error}");
     }
 }
+
+#[test]
+fn a_cascade_through_a_cycle_is_refused() {
+    let mut db = shop();
+    db.run(
+        "create view p as select id from items; create materialized view m as select id from p;
+        create or replace view p as select id from m",
+    );
+    assert!(db.error("refresh materialized view m cascade").message.contains("reads itself"));
+}
+
+#[test]
+fn a_new_column_of_its_table_is_no_change_to_a_view_of_all_the_others() {
+    let mut db = shop();
+    db.run("create materialized view v as select id, kind, price from items; alter table items add column note text");
+    assert_eq!(refresh(&mut db, "v"), "is already up to date");
+}
+
+#[test]
+fn refreshes_fail_a_transaction_that_alters_the_view_and_no_other_that_only_names_it() {
+    for (statement, commits) in [
+        ("grant select on v to public", true),
+        ("create view w as select * from v", true),
+        ("drop table items cascade", true),
+        ("alter materialized view v rename to w", false),
+        ("alter materialized view v auto refresh yes", false),
+        ("insert into sales (units) select n from v", false),
+    ] {
+        let mut db = shop();
+        let mut other = db.other();
+        db.run("create materialized view v as select count(*) as n from items; insert into items (id) values (5)");
+        db.run(&format!("begin; {statement}"));
+        other.run("refresh materialized view v; vacuum items to 100 percent; refresh materialized view v");
+        if commits {
+            db.run("commit");
+        } else {
+            assert_eq!(db.error("commit").state, SqlState::SERIALIZATION_FAILURE, "{statement}");
+        }
+    }
+}

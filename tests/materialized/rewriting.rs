@@ -96,11 +96,7 @@ fn the_past_and_another_time_zone_are_not_answered_from_it() {
     let (version, query) = (db.version(), "select at::date, count(*) from t group by 1");
     db.run(&format!("insert into t select * from t; create materialized view v as {query}"));
     assert_answered(&mut db, Some("v"), &[query]);
-    assert_answered(
-        &mut db,
-        None,
-        &[&format!("select at::date, count(*) from t version as of {version} group by 1")],
-    );
+    assert_answered(&mut db, None, &[&format!("select at::date, count(*) from t version as of {version} group by 1")]);
     db.run("set timezone to 'Asia/Tokyo'; insert into t select * from t; refresh materialized view v");
     assert_answered(&mut db, None, &[query]);
     assert_eq!(db.lines("select * from v"), ["2030-01-01|4"]);
@@ -112,4 +108,39 @@ fn a_rewritten_query_conflicts_with_the_writers_of_its_tables() {
     db.run("create materialized view v as select sum(units) from sales; begin; insert into items (id) select sum(units) from sales");
     db.other().run("delete from sales");
     assert_eq!(db.error("commit").state, mayfly_catalog::SqlState::SERIALIZATION_FAILURE);
+}
+
+#[test]
+fn a_deleted_row_fails_no_query() {
+    let mut db = Db::new();
+    db.run(
+        "create table t (s varchar(9), n int, d date);
+        insert into t values ('abc', 1, '2030-01-01'), ('abc', -2147483648, '2030-01-01');
+        create materialized view v as select s, n, d from t; delete from t where n < 0",
+    );
+    for condition in
+        ["substring(s, 1, n) = 'a'", "split_part(s, ',', n) = 'abc'", "dateadd(day, n, d) > d", "abs(n) = 1"]
+    {
+        assert_eq!(db.lines(&format!("select count(*) from t where {condition}")), ["1"], "{condition}");
+    }
+    assert_answered(
+        &mut db,
+        Some("v"),
+        &["select upper(s), count(*) from t where extract(year from d) = 2030 group by 1"],
+    );
+}
+
+#[test]
+fn zeros_that_a_view_has_grouped_are_not_told_apart_from_it() {
+    let mut db = Db::new();
+    db.run(
+        "create table t (f float8); insert into t values (0), ('-0'), (1);
+        create materialized view v as select f, count(*) from t group by 1",
+    );
+    assert_answered(&mut db, Some("v"), &["select f, count(*) from t where f > 0.5 group by 1"]);
+    assert_answered(
+        &mut db,
+        None,
+        &["select count(*) from t where f::varchar = '-0'", "select f::varchar, count(*) from t group by 1"],
+    );
 }

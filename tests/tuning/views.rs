@@ -29,7 +29,7 @@ fn a_repeated_grouping_gets_a_view_for_any_constant_which_goes_when_it_is_unused
     let (mut db, view) = with_view(&clock);
     let query = REPORT.replace('#', "77");
     db.run("delete from events where id = 5");
-    assert_eq!(views_for(&mut db, &query), [view.clone()]);
+    assert_eq!(views_for(&mut db, &query), [view.as_str()]);
     assert_eq!((upkeep(&db), upkeep(&db)), (vec![format!("{view} was refreshed")], vec![]));
     let answer = db.run(&query);
     assert_eq!(answer.summary.stats.rows_scanned, 4036);
@@ -67,4 +67,23 @@ fn it_stands_in_nobodys_way_and_shows_nothing_to_others() {
     );
     db.run("reset session authorization; alter table events row level security on");
     assert_eq!((upkeep(&db), upkeep(&db)), (vec![format!("{view} was dropped")], vec![]));
+}
+
+#[test]
+fn it_keeps_no_file_that_its_table_has_let_go() {
+    let (mut db, view) = with_view(&Clock::default());
+    db.run("delete from events where id = 5");
+    upkeep(&db);
+    db.run("vacuum events to 100 percent");
+    assert_eq!((upkeep(&db), upkeep(&db)), (vec![format!("{view} was refreshed")], vec![]));
+    db.run("alter database dev set tuning budget 0; delete from events where id = 6");
+    assert_eq!(upkeep(&db), [format!("{view} was dropped")]);
+}
+
+#[test]
+fn none_is_made_that_would_meet_rows_which_its_query_guards_against() {
+    let mut db = events();
+    db.run("alter table events alter sortkey none");
+    ask(&mut db, "select sum((amount + who + id) / kind) from events where kind between 1 and #", 4);
+    assert_eq!(upkeep(&db), [""; 0]);
 }

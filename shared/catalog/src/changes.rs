@@ -11,7 +11,9 @@ use crate::entry::{EntryKey, Value, Writes};
 use crate::file_set::{Fate, FileChanges};
 use crate::head::State;
 use crate::temporary::is_temporary;
-use crate::{DataFile, Deletes, Error, FileSet, Result, Sketches, Snapshot, SqlState, Stamp, TableId, Temporary};
+use crate::{
+    DataFile, Deletes, Error, FileSet, Object, Result, Sketches, Snapshot, SqlState, Stamp, TableId, Temporary,
+};
 
 /// The version of each entry that was seen, or `None` if there was no entry.
 pub(crate) type Reads = BTreeMap<EntryKey, Option<u64>>;
@@ -189,8 +191,8 @@ impl Changes {
         if !self.is_empty() && (self.base < horizon.staging || self.oldest < horizon.history.number) {
             return Err(lost("garbage collection has passed the commit on which this transaction began"));
         }
-        let strict = self.reads.iter().map(|(key, seen)| check_read(latest, key, *seen, false));
-        let lenient = self.reads_unless_removed.iter().map(|(key, seen)| check_read(latest, key, *seen, true));
+        let strict = self.reads.iter().map(|(key, seen)| self.check_read(latest, key, *seen, false));
+        let lenient = self.reads_unless_removed.iter().map(|(key, seen)| self.check_read(latest, key, *seen, true));
         let checks: Vec<_> = strict.chain(lenient).collect();
         stream::iter(checks).buffered(OBJECTS_AT_ONCE).try_collect::<()>().await?;
 
@@ -212,6 +214,29 @@ impl Changes {
         Ok(writes)
     }
 
+    async fn check_read(
+        &self,
+        latest: &Snapshot,
+        key: &EntryKey,
+        seen: Option<u64>,
+        may_be_removed: bool,
+    ) -> Result<()> {
+        let entry = latest.get(key).await?;
+        let now = entry.as_ref().map(|entry| entry.version);
+        let is_as_good = match (entry.map(|entry| entry.value), seen) {
+            (Some(Value::Object(Object::Table(table))), Some(_)) => table.retuned == seen,
+            // To write the view's entry would put an older refresh in the place of the one that made its rows.
+            (Some(Value::Object(Object::View(view))), Some(seen)) if !matches!(self.writes.get(key), Some(Some(_))) => {
+                view.materialized.iter().flat_map(|it| &it.same_as).any(|versions| versions.contains(&seen))
+            }
+            _ => false,
+        };
+        if now == seen || is_as_good || may_be_removed && now.is_none() {
+            return Ok(());
+        }
+        Err(lost(&format!("another transaction changed {}, which this one had read", describe(latest, key).await?)))
+    }
+
     fn rows_mut(&mut self, table: TableId) -> &mut FileChanges {
         let files = self.files_mut(table);
         files.changes_rows = true;
@@ -229,17 +254,6 @@ pub(crate) fn file_set(value: Option<Value>) -> FileSet {
         Some(Value::Files(files)) => files,
         _ => FileSet::default(),
     }
-}
-
-async fn check_read(latest: &Snapshot, key: &EntryKey, seen: Option<u64>, may_be_removed: bool) -> Result<()> {
-    let entry = latest.get(key).await?;
-    let now = entry.as_ref().map(|entry| entry.version);
-    let is_retuned = matches!(entry.map(|entry| entry.value), Some(Value::Object(crate::Object::Table(table)))
-        if seen.is_some() && table.retuned == seen);
-    if now == seen || is_retuned || may_be_removed && now.is_none() {
-        return Ok(());
-    }
-    Err(lost(&format!("another transaction changed {}, which this one had read", describe(latest, key).await?)))
 }
 
 async fn describe(latest: &Snapshot, key: &EntryKey) -> Result<String> {

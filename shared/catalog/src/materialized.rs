@@ -3,6 +3,7 @@
 //! The note pins each table's list of files. So the changes since are the difference of two lists, and can be had
 //! however long ago the refresh was, and however short the history.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -27,6 +28,8 @@ pub struct Materialization {
     /// When upkeep made it, if no user did.
     pub automatic: Option<DateTime<Utc>>,
     pub refresh: Refresh,
+    /// The earlier versions of its entry from which this one differs only in `refresh`.
+    pub same_as: Option<RangeInclusive<u64>>,
 }
 
 /// The last one.
@@ -131,6 +134,34 @@ impl Transaction {
         let id = |entry| if let (EntryKey::Dependent(..), Value::Id(view)) = entry { Some(view) } else { None };
         let beside = self.stored_beside(&EntryKey::Dependents(table)).await?;
         self.views_of(beside.into_iter().filter_map(id).collect()).await
+    }
+
+    /// Alters a view that has been looked up. A mere refresh fails no transaction that leaves the entry alone or drops it.
+    pub async fn rematerialize(&mut self, view: &View, mut own: Materialization) -> Result<Arc<View>> {
+        let key = EntryKey::Object(view.id);
+        let stored = self.snapshot.get(&key).await?.filter(|_| !self.changes.writes.contains_key(&key));
+        let old = view
+            .materialized
+            .as_ref()
+            .filter(|old| Materialization { refresh: old.refresh.clone(), ..own.clone() } == **old);
+        own.same_as = old
+            .zip(stored)
+            .map(|(old, entry)| old.same_as.as_ref().map_or(entry.version, |earlier| *earlier.start())..=entry.version);
+        let view = Arc::new(View { materialized: Some(own), ..view.clone() });
+        self.amend(Object::View(view.clone()));
+        Ok(view)
+    }
+
+    /// Whether a refresh keeps files that its tables no longer have.
+    pub async fn keeps_old_files(&self, refresh: &Refresh) -> Result<bool> {
+        for base in &refresh.bases {
+            if let Some(files) = &base.files
+                && *files != self.file_set(base.table).await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The table's rows as the transaction sees them. Without `keeps_files` it serves only to tell that they have changed.

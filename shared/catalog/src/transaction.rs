@@ -170,10 +170,10 @@ impl Transaction {
     /// Creates the object, or alters or renames the one with its id. The caller has seen that the name is free or its own.
     pub async fn put(&mut self, mut object: Object) -> Result<()> {
         let id = object.id();
-        if let Object::Table(table) = &mut object
-            && table.retuned.is_some()
-        {
-            Arc::make_mut(table).retuned = None;
+        match &mut object {
+            Object::Table(table) if table.retuned.is_some() => Arc::make_mut(table).retuned = None,
+            Object::View(view) => Arc::make_mut(view).materialized.iter_mut().for_each(|it| it.same_as = None),
+            _ => {}
         }
         if let Some(old) = self.object_by_id(id).await? {
             self.unlink(&old).await?;
@@ -196,7 +196,7 @@ impl Transaction {
     }
 
     /// Alters an object that has been looked up, and that keeps its name and reads what it did.
-    pub fn amend(&mut self, object: Object) {
+    pub(crate) fn amend(&mut self, object: Object) {
         self.changes.write(EntryKey::Object(object.id()), Some(Value::Object(object)));
     }
 

@@ -7,14 +7,14 @@ use std::collections::HashMap;
 
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use itertools::Itertools;
 
 use crate::block::{Block, Classes, is_plain};
 use crate::definition::{Branch, Definition};
 use crate::groups::{Groups, Kind};
 use crate::implication::implies;
-use crate::plans::{at, inline};
+use crate::plans::{at, has, inline};
 
 /// How many ways of pairing the uses of one table in a view with those in a query are tried.
 const MAX_PAIRINGS: usize = 24;
@@ -42,6 +42,8 @@ pub struct Cover {
 struct Stock<'c> {
     classes: &'c Classes,
     places: HashMap<Expr, usize>,
+    /// Keys that each stand for both 0 and -0, which a function may tell apart.
+    floats: Vec<Expr>,
 }
 
 impl<'p> Part<'p> {
@@ -102,7 +104,10 @@ impl<'p> Part<'p> {
             Some(grouping) => {
                 let (wanted, held, places) = (self.groups.as_ref()?, &grouping.groups, grouping.places.iter().copied());
                 let calls = held.states.iter().map(|state| of_view(&Expr::AggregateFunction(state.call.clone())));
-                let stock = Stock::new(&classes, held.keys.iter().map(of_view).zip(places.clone()))?;
+                let mut stock = Stock::new(&classes, held.keys.iter().map(of_view).zip(places.clone()))?;
+                let is_float = |key: &Expr| key.get_type(branch.rows.schema()).is_ok_and(|it| it.is_floating());
+                let floats = held.keys.iter().zip(places.clone()).filter(|(key, _)| is_float(key));
+                stock.floats.extend(floats.map(|(_, place)| at(place)));
                 let states = Stock::new(&classes, calls.zip(places.skip(held.keys.len())))?;
                 let keys = wanted.keys.iter().map(|key| stock.compute(&of_part(key)?));
                 let states = wanted.states.iter().map(|state| {
@@ -125,7 +130,7 @@ impl<'p> Part<'p> {
 impl<'c> Stock<'c> {
     fn new(classes: &'c Classes, stored: impl Iterator<Item = (Option<Expr>, usize)>) -> Option<Self> {
         let places = stored.map(|(expr, place)| Some((classes.spell(&expr?)?, place))).collect::<Option<_>>()?;
-        Some(Self { classes, places })
+        Some(Self { classes, places, floats: Vec::new() })
     }
 
     /// The same value from the stored columns.
@@ -141,6 +146,8 @@ impl<'c> Stock<'c> {
             })
         };
         let computed = self.classes.spell(expr)?.transform_down(replace).ok()?.data;
-        is_whole.then_some(computed)
+        let tells_zeros_apart =
+            |node: &Expr| matches!(node, Expr::ScalarFunction(_)) && has(node, |it| self.floats.contains(it));
+        (is_whole && !has(&computed, tells_zeros_apart)).then_some(computed)
     }
 }

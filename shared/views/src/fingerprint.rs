@@ -3,6 +3,7 @@
 //! The same text is bound differently once a column has values with trailing blanks, say, or by another release. Rows
 //! that one plan has made are never changed by another. Names have no part in it, and nor have unused columns.
 
+use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
@@ -30,18 +31,21 @@ fn describe(plan: &LogicalPlan, facts: &mut Vec<u64>) -> Result<Vec<u64>> {
     }
     let inputs = plan.inputs();
     let below: Vec<Vec<u64>> = inputs.iter().map(|input| describe(input, facts)).collect::<Result<_>>()?;
+    let of_column = |column: &Column| {
+        let mut sides = inputs.iter().zip(&below);
+        sides.find_map(|(input, own)| Some(own[input.schema().maybe_index_of_column(column)?])).unwrap_or_default()
+    };
     let replace = |node: Expr| {
         Ok(match node {
-            Expr::Column(column) => {
-                let mut sides = inputs.iter().zip(&below);
-                let found = sides.find_map(|(input, own)| Some(own[input.schema().maybe_index_of_column(&column)?]));
-                Transformed::yes(lit(found.unwrap_or_default()))
-            }
+            Expr::Column(column) => Transformed::yes(lit(of_column(&column))),
             Expr::Alias(alias) => Transformed::yes(*alias.expr),
             _ => Transformed::no(node),
         })
     };
-    let exprs = plan.expressions().into_iter().map(|expr| Ok(digest(expr.transform_up(replace)?.data.to_string())));
+    let exprs = plan.expressions().into_iter().map(|expr| match expr.unalias() {
+        Expr::Column(column) => Ok(of_column(&column)),
+        expr => Ok(digest(expr.transform_up(replace)?.data.to_string())),
+    });
     let exprs: Vec<u64> = exprs.collect::<Result<_>>()?;
     if let LogicalPlan::Projection(_) = plan {
         return Ok(exprs);

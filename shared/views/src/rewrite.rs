@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use mayfly_catalog::{DataFile, Table};
-use mayfly_dialect::{Arithmetic, IntoDataFusion, may_fail};
+use mayfly_dialect::IntoDataFusion;
 use mayfly_storage::{Feed, StoredTable};
 
 use crate::cover::{Cover, Part};
@@ -19,6 +19,20 @@ use crate::plans::{at, columns, filter, has, inline, over, project, rename, scan
 
 /// A view with no more rows than this is used even if the query's own tables have fewer.
 const FEW_ROWS: u64 = 10_000;
+/// Functions that have a result for any value of a column.
+const NEVER_FAIL: &[&str] = &[
+    "ascii_lower",
+    "btrim",
+    "coalesce",
+    "date_part",
+    "date_trunc",
+    "extract",
+    "length",
+    "lower",
+    "as_written",
+    "rtrim",
+    "upper",
+];
 
 /// A view with its rows, and what has changed since they were made.
 pub struct Contents<'d> {
@@ -134,6 +148,8 @@ fn answer(part: &Part, view: &Contents, cover: &Cover, stored: LogicalPlan) -> R
 }
 
 fn is_risky(expr: &Expr) -> bool {
-    may_fail(expr)
-        || has(expr, |node| matches!(node, Expr::ScalarFunction(call) if Arithmetic::of(&call.func).is_some()))
+    has(
+        expr,
+        |node| matches!(node, Expr::ScalarFunction(call) if !NEVER_FAIL.contains(&call.name()) && node.any_column_refs()),
+    )
 }

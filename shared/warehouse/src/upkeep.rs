@@ -152,9 +152,7 @@ impl Warehouse {
         let Some(object) = transaction.object_by_id(errand.table).await? else { return Ok(None) };
         let (sql, cost) = match (&errand.order, errand.chore, &object, object.storage()) {
             (Some(Ok((sql, cost))), ..) => (sql.clone(), Some(Bytes(*cost))),
-            (_, Chore::Refresh, Object::View(view), _)
-                if materialized::is_stale(&transaction, view).await? == Some(true) =>
-            {
+            (_, Chore::Refresh, Object::View(view), _) if materialized::is_due(&transaction, view).await? => {
                 let cost = if view.is_automatic() { Some(refresh_cost(view, &transaction).await?) } else { None };
                 (materialized::refresh_statement(view), cost)
             }

@@ -111,6 +111,12 @@ pub(crate) async fn is_stale(transaction: &Transaction, view: &View) -> Result<O
     Ok((has_changed || !refresh.is_fleeting).then_some(has_changed))
 }
 
+/// Whether a refresh would change its rows, or let go of files that a VACUUM has replaced.
+pub(crate) async fn is_due(transaction: &Transaction, view: &View) -> Result<bool> {
+    let Some(refresh) = view.materialized.as_ref().map(|it| &it.refresh) else { return Ok(false) };
+    Ok(!transaction.is_as_refreshed(refresh).await? || transaction.keeps_old_files(refresh).await?)
+}
+
 pub(crate) fn refresh_statement(view: &View) -> String {
     format!("REFRESH MATERIALIZED VIEW {}.{}", in_quotes(&view.schema), in_quotes(&view.name))
 }

@@ -32,7 +32,7 @@ pub(super) async fn prepare(context: &mut Context<'_>, statement: &MaterializedV
         MaterializedViews::AutoRefresh(name, auto_refresh) => {
             let view = find(context, name).await?;
             let own = Materialization { auto_refresh: *auto_refresh, ..own(&view) };
-            store(context, &view, own).map(|_| Action::Commit(ALTER))
+            store(context, &view, own).await.map(|_| Action::Commit(ALTER))
         }
     }
 }
@@ -46,7 +46,7 @@ pub(super) async fn alter(context: &mut Context<'_>, view: &View, changes: &[Cha
         };
         layout.arrange(&mut definition)?;
     }
-    let storage = store(context, view, with_keys(own(view), definition))?.storage().unwrap_or_default();
+    let storage = store(context, view, with_keys(own(view), definition)).await?.storage().unwrap_or_default();
     match context.transaction.files_to_rewrite(view.id).await? {
         files if files.is_empty() => Ok(Action::Commit(ALTER)),
         files => context.rewrite(Arc::new(storage), vec![files], ALTER).await.map(Action::Run),
@@ -111,7 +111,8 @@ async fn refresh_beneath(context: &mut Context<'_>, top: &Arc<View>) -> Result<O
     while let Some(view) = path.last().cloned() {
         if let Some(source) = view.sources().iter().find(|source| !done.contains(&source.id)) {
             match context.transaction.object_by_id(source.id).await? {
-                Some(Object::View(inner)) => path.push(inner),
+                // The refresh of a view that reads itself says so.
+                Some(Object::View(inner)) if path.iter().all(|it| it.id != inner.id) => path.push(inner),
                 _ => _ = done.insert(source.id),
             }
             continue;
@@ -142,7 +143,7 @@ async fn refresh(context: &mut Context<'_>, view: Arc<View>) -> Result<Option<Pi
         // It lets go of the files that a VACUUM has replaced.
         let bases = record(context, &bound, false).await?.bases;
         if bases != last.bases {
-            store(context, &view, Materialization { refresh: Refresh { bases, ..last }, ..own(&view) })?;
+            store(context, &view, Materialization { refresh: Refresh { bases, ..last }, ..own(&view) }).await?;
         }
         return Ok(None);
     }
@@ -155,7 +156,7 @@ async fn refresh(context: &mut Context<'_>, view: Arc<View>) -> Result<Option<Pi
     say(context, "was incrementally updated");
     let refresh = record(context, &bound, true).await?;
     let table =
-        Arc::new(store(context, &view, Materialization { refresh, ..own(&view) })?.storage().unwrap_or_default());
+        Arc::new(store(context, &view, Materialization { refresh, ..own(&view) }).await?.storage().unwrap_or_default());
     let files = context.transaction.files(view.id).await?;
     let Some(plan) = definition.changes(&table, &files, &feeds).sql()? else { return Ok(None) };
     let change =
@@ -170,7 +171,8 @@ async fn recompute(context: &mut Context<'_>, view: &View, bound: &Bound, tag: &
         _ => (Vec::new(), bound.plan.clone()),
     };
     let refresh = record(context, bound, false).await?;
-    let table = store(context, view, Materialization { hidden, refresh, ..own(view) })?.storage().unwrap_or_default();
+    let table =
+        store(context, view, Materialization { hidden, refresh, ..own(view) }).await?.storage().unwrap_or_default();
     context.transaction.changes().truncate(view.id);
     let (table, stamp) = (Arc::new(table), context.transaction.stamp());
     let destination = Destination::Table { table, stamp, verb: tag.into(), counted: false };
@@ -194,14 +196,12 @@ async fn record(context: &Context<'_>, bound: &Bound, was_incremental: bool) -> 
     })
 }
 
-fn store(context: &mut Context<'_>, view: &View, own: Materialization) -> Result<Arc<View>> {
+async fn store(context: &mut Context<'_>, view: &View, own: Materialization) -> Result<Arc<View>> {
     if own.auto_refresh && own.refresh.is_fleeting {
         let message = "AUTO REFRESH cannot follow a mutable function or an external table; REFRESH it in a pipeline";
         return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
     }
-    let view = Arc::new(View { materialized: Some(own), ..view.clone() });
-    context.transaction.amend(Object::View(view.clone()));
-    Ok(view)
+    context.transaction.rematerialize(view, own).await
 }
 
 fn own(view: &View) -> Materialization {

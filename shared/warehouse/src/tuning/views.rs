@@ -1,8 +1,9 @@
 //! Automatic views: one for each expensive grouping that keeps coming, for as long as it is used.
 
+use datafusion::common::tree_node::TreeNode;
 use itertools::Itertools;
 use mayfly_catalog::{Error, Object, Result, Transaction, View, checksum};
-use mayfly_dialect::{IntoSql, Statement, in_quotes, with_fleeting};
+use mayfly_dialect::{IntoSql, Statement, in_quotes, may_fail, with_fleeting};
 use mayfly_storage::{Feed, live_rows};
 use mayfly_views::{Definition, stored_tables};
 
@@ -51,7 +52,8 @@ impl Warehouse {
         Ok(advice)
     }
 
-    /// Those that no statement has used for a week, and those whose tables have since been given policies.
+    /// Those that no statement has used for a week, those whose tables have since been given policies, and those that
+    /// the budget cannot refresh, which would keep their tables' deleted rows.
     pub(super) async fn unused_views(&self, workload: &Workload, transaction: &Transaction) -> Result<Vec<Order>> {
         let mut orders = Vec::new();
         for view in
@@ -59,7 +61,9 @@ impl Warehouse {
         {
             let Some(made) = view.materialized.as_ref().and_then(|it| it.automatic) else { continue };
             let is_used = workload.statements.iter().any(|(it, _)| it.views.contains(&view.id));
-            if !is_used && made + WINDOW < self.now() || is_barred(&view, transaction).await? {
+            let usd = refresh_cost(&view, transaction).await?.usd(&self.options.prices);
+            let is_too_dear = usd > 0.0 && usd > self.tuning_left(transaction).await?;
+            if !is_used && made + WINDOW < self.now() || is_too_dear || is_barred(&view, transaction).await? {
                 let name = format!("{}.{}", view.schema, view.name);
                 orders.push(Order { table: view.id, name, sql: dropping(&view.name), cost: Bytes(0.0) });
             }
@@ -89,7 +93,10 @@ impl Warehouse {
             check_unprotected(&transaction, &Object::Table(table.clone())).await?;
         }
         let Some((rows, largest)) = tables.iter().max_by_key(|(rows, _)| rows) else { return Ok(None) };
-        if is_fleeting || !relations.functions.bodies.is_empty() || Definition::of(&plan).sql()?.is_err() {
+        // The view has rows that the query's conditions would have kept from a division or a cast.
+        let is_fragile = plan.exists(|node| Ok(node.expressions().iter().any(may_fail))).sql()?;
+        if is_fleeting || is_fragile || !relations.functions.bodies.is_empty() || Definition::of(&plan).sql()?.is_err()
+        {
             return Ok(None);
         }
         let estimate = mayfly_planner::optimize(&plan, &engine.state).await.sql()?;
