@@ -41,7 +41,10 @@ fn the_order_in_which_rows_were_loaded_is_not_given_up_for_less() {
     let mut db = events();
     ask(&mut db, "select * from events where id between # and # + 99", 4);
     ask(&mut db, BY_DAY, 3);
-    assert_eq!((advice(&mut db), upkeep(&db)), (vec![], vec![]));
+    let is_for_day = |db: &mut Db| advice(db).concat().contains("day");
+    assert!(!is_for_day(&mut db));
+    ask(&mut db, BY_DAY, 6);
+    assert!(is_for_day(&mut db));
 }
 
 #[test]

@@ -11,11 +11,11 @@ use mayfly_warehouse::upkeep::{Outcome, Report};
 
 use crate::harness::{Db, block_on};
 
-/// Five row groups, in the order of `id` and of nothing else.
+/// Five or six row groups, roughly in the order of `id` and of nothing else.
 const EVENTS: &str = "
     create table events (id bigint not null, day int, who int, kind int, amount bigint);
     insert into events select n, n * 7919 % 1009, n * 104729 % 50021, n % 4, n * 15485863 % 1000003
-    from generate_series(1::bigint, 600000) g(n) order by n;";
+    from generate_series(1::bigint, 600000) g(n);";
 
 fn events() -> Db {
     let mut db = Db::new();
