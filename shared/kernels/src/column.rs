@@ -1,6 +1,6 @@
 //! Columns at their narrowest width.
 
-use std::ops::Rem;
+use std::ops::{Range, Rem};
 
 use crate::lanes::{BLOCK, Buffer, Lane, Vector, Width, with_lane};
 use crate::simd::{moves, vectorized};
@@ -86,14 +86,14 @@ impl Column {
     }
 
     /// Flags that are 1 in the rows `kept`, or with `None` in all, but for those `cleared`.
-    pub fn flags(rows: usize, kept: Option<&[u32]>, cleared: impl Iterator<Item = usize>) -> Column {
+    pub fn flags(rows: usize, kept: Option<&[u32]>, cleared: impl Iterator<Item = Range<usize>>) -> Column {
         let mut lanes = Buffer::zeroed(Width::U8, rows);
         let flags = lanes.lanes_mut::<u8>();
         match kept {
             Some(kept) => kept.iter().for_each(|&row| flags[row as usize] = 1),
             None => flags.fill(1),
         }
-        cleared.for_each(|row| flags[row] = 0);
+        cleared.for_each(|run| flags[run].fill(0));
         Column { lanes, valid: None, kind: Kind::Integer { base: 0, step: 1, top: 1 } }
     }
 

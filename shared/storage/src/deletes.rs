@@ -1,6 +1,7 @@
 //! Delete bitmaps. A data file never changes: its manifest entry links to a Roaring bitmap of the rows that are gone,
 //! counted from 0 through all row groups. Each deletion writes the whole bitmap anew.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -33,6 +34,13 @@ pub(crate) async fn deleted_rows(store: &Store, file: &DataFile) -> Result<Optio
         return RoaringBitmap::deserialize_from(&bytes[..]).map(Arc::new).map(Some).map_err(Error::internal);
     }
     READ.get_or_insert_async(&deletes.key, async { read(store, file, deletes).await.map(Arc::new) }).await.map(Some)
+}
+
+/// The runs of `deleted` within `rows`, counted from the first of those. A change feed's bitmaps are nearly full.
+pub(crate) fn runs(deleted: &RoaringBitmap, rows: Range<u32>) -> impl Iterator<Item = Range<usize>> {
+    let (first, mut within) = (rows.start, deleted.range(rows));
+    std::iter::from_fn(move || within.next_range())
+        .map(move |run| (run.start() - first) as usize..(run.end() - first) as usize + 1)
 }
 
 pub(crate) async fn store_deletes(
@@ -71,5 +79,25 @@ struct Size;
 impl Weighter<String, Arc<RoaringBitmap>> for Size {
     fn weight(&self, _: &String, rows: &Arc<RoaringBitmap>) -> u64 {
         (ENTRY_BYTES + rows.serialized_size()) as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn runs_hold_just_the_deleted_rows_of_a_range_in_bitmaps_of_any_density() {
+        let edges = [0, 1, 63, 64, 1000, 8192, 65_535, 65_536, 65_537, 131_072, 140_001, 200_000];
+        for (step, is_sparse) in [3, 997, 150_000].into_iter().cartesian_product([true, false]) {
+            let mut deleted: RoaringBitmap = (0..200_000).filter(|row| (row % step < 2) == is_sparse).collect();
+            deleted.optimize();
+            for [first, end] in edges.into_iter().array_combinations() {
+                let rows = runs(&deleted, first..end).flatten().map(|row| first + row as u32);
+                assert!(rows.eq(deleted.range(first..end)), "{step} {is_sparse} {first} {end}");
+            }
+        }
     }
 }

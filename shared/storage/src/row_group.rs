@@ -20,6 +20,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use roaring::RoaringBitmap;
 
 use crate::data_file::{Chunk, OpenFile, undecodable};
+use crate::deletes::runs;
 use crate::position;
 
 /// A row group that has survived pruning. None of its data has been read yet.
@@ -120,8 +121,11 @@ impl RowGroup {
     fn without_deleted(&self, batch: RecordBatch, rows: Range<u32>) -> Result<RecordBatch> {
         let Some(deleted) = &self.deleted else { return Ok(batch) };
         let mut live = BooleanBufferBuilder::new(rows.len());
-        live.append_n(rows.len(), true);
-        deleted.range(rows.clone()).for_each(|row| live.set_bit((row - rows.start) as usize, false));
+        for run in runs(deleted, rows.clone()) {
+            live.append_n(run.start - live.len(), true);
+            live.append_n(run.len(), false);
+        }
+        live.append_n(rows.len() - live.len(), true);
         filter_record_batch(&batch, &BooleanArray::new(live.finish(), None)).map_err(Error::internal)
     }
 }

@@ -25,6 +25,7 @@ use super::conditions::{Conditions, Test};
 use super::derived::Tables;
 use super::{FusedScans, arrays};
 use crate::decode::{Decoded, Decoder};
+use crate::deletes::runs;
 use crate::hints::{Gate, Hints, Sifting};
 use crate::keys::key_numbers;
 use crate::row_group::{Origin, RowGroup};
@@ -268,7 +269,6 @@ impl Reader {
 
 /// Flags for the rows that are `kept` and not deleted. `None` stands for all, in both.
 pub fn live_flags(group: &RowGroup, kept: Option<&[u32]>) -> Option<Column> {
-    let deleted = group.deleted.iter().flat_map(|deleted| deleted.range(group.range.clone()));
-    let deleted = deleted.map(|row| (row - group.range.start) as usize);
+    let deleted = group.deleted.iter().flat_map(|deleted| runs(deleted, group.range.clone()));
     (kept.is_some() || group.deleted.is_some()).then(|| Column::flags(group.rows(), kept, deleted))
 }
