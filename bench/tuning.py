@@ -86,10 +86,11 @@ def times_of(results: list[Node], tag: str) -> list[float]:
 def copy_of(warehouse: Path) -> Iterator[Path]:
     """With no history of statements. Data files never change, and so are linked."""
 
-    def copy(source: str, target: str) -> object:
-        return (
-            os.link(source, target) if "/data/" in source.removeprefix(str(warehouse)) else shutil.copy(source, target)
-        )
+    def copy(source: str, target: str) -> None:
+        if "/data/" in source.removeprefix(str(warehouse)):
+            os.link(source, target)
+        else:
+            shutil.copy(source, target)
 
     with tempfile.TemporaryDirectory(dir=warehouse.parent) as folder:
         ignore = shutil.ignore_patterns("cache", "history")

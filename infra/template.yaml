@@ -4,6 +4,11 @@ Description: Mayfly, a serverless SQL warehouse
 # `mayfly deploy` makes two stacks from this template. The first, with no Bucket, holds only the bucket, and outlives
 # `mayfly destroy`. The package is uploaded to that bucket, and the second stack holds everything else.
 
+Metadata:
+  cfn-lint:
+    # It checks the empty default of SecurityGroups in the branch that HasVpc then leaves out.
+    config: {ignore_checks: [W1033]}
+
 Parameters:
   Bucket:
     Description: The warehouse's bucket. If this is empty, the stack makes one and nothing else.
@@ -68,6 +73,26 @@ Parameters:
     Type: String
     Default: ""
     AllowedPattern: "[A-Za-z0-9:/+=.@_,-]*"
+  OutsideSecrets:
+    Description: ARNs of the secrets that external schemas may name, separated by commas
+    Type: String
+    Default: ""
+    AllowedPattern: "[A-Za-z0-9:/+=.@_!,-]*"
+  OutsideFunctions:
+    Description: ARNs of the Lambda functions that external functions may call, separated by commas
+    Type: String
+    Default: ""
+    AllowedPattern: "[A-Za-z0-9:_,-]*"
+  Subnets:
+    Description: Subnets for the functions that reach databases and brokers, separated by commas
+    Type: String
+    Default: ""
+    AllowedPattern: "[a-z0-9,-]*"
+  SecurityGroups:
+    Description: Those functions' security groups, separated by commas
+    Type: String
+    Default: ""
+    AllowedPattern: "[a-z0-9,-]*"
   MemoryMb:
     Description: Memory of each function
     Type: Number
@@ -96,6 +121,9 @@ Conditions:
   HasKmsKey: !Not [!Equals [!Ref KmsKey, ""]]
   HasOutsideBuckets: !Not [!Equals [!Ref OutsideBuckets, ""]]
   HasOutsideRoles: !Not [!Equals [!Ref OutsideRoles, ""]]
+  HasOutsideSecrets: !Not [!Equals [!Ref OutsideSecrets, ""]]
+  HasOutsideFunctions: !Not [!Equals [!Ref OutsideFunctions, ""]]
+  HasVpc: !Not [!Equals [!Ref Subnets, ""]]
   HasTimer: !Equals [!Ref Timer, "on"]
   WatchesAll: !Equals [!Ref WatchedBuckets, "*"]
   WatchesOutsideBuckets: !Equals [!Ref WatchedBuckets, ""]
@@ -205,6 +233,10 @@ Resources:
             - HasOutsideRoles
             - {Effect: Allow, Action: sts:AssumeRole, Resource: !Split [",", !Ref OutsideRoles]}
             - !Ref AWS::NoValue
+          - !If
+            - HasOutsideFunctions
+            - {Effect: Allow, Action: lambda:InvokeFunction, Resource: !Split [",", !Ref OutsideFunctions]}
+            - !Ref AWS::NoValue
 
   # Workers do not get this one.
   CommitPolicy:
@@ -225,6 +257,23 @@ Resources:
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/log/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/meta/*
               - !Sub arn:${AWS::Partition}:s3:::${Bucket}/warehouse/share/*
+          - !If
+            - HasOutsideSecrets
+            - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Split [",", !Ref OutsideSecrets]}
+            - !Ref AWS::NoValue
+          # Lambda makes a function's network interfaces in the function's name.
+          - !If
+            - HasVpc
+            - Effect: Allow
+              Action:
+                - ec2:AssignPrivateIpAddresses
+                - ec2:CreateNetworkInterface
+                - ec2:DeleteNetworkInterface
+                - ec2:DescribeNetworkInterfaces
+                - ec2:DescribeSubnets
+                - ec2:UnassignPrivateIpAddresses
+              Resource: "*"
+            - !Ref AWS::NoValue
           # For the files that an UNLOAD replaces.
           - !If
             - HasOutsideBuckets
@@ -269,6 +318,10 @@ Resources:
       FunctionName: !Sub ${AWS::StackName}-plan
       Handler: plan
       Role: !GetAtt PlanRole.Arn
+      VpcConfig: !If
+        - HasVpc
+        - {SubnetIds: !Split [",", !Ref Subnets], SecurityGroupIds: !Split [",", !Ref SecurityGroups]}
+        - !Ref AWS::NoValue
       Timeout: 900
       Runtime: provided.al2023
       Architectures: [!Ref Architecture]
@@ -313,7 +366,6 @@ Resources:
           MAYFLY_REVISION: !Ref Revision
           MAYFLY_PRICES: !Ref Prices
           MAYFLY_DISK_MB: "10240"
-          MAYFLY_LAMBDA_URL: !Sub https://lambda.${AWS::Region}.${AWS::URLSuffix}
 
   Work2Function:
     Type: AWS::Lambda::Function
@@ -335,7 +387,6 @@ Resources:
           MAYFLY_REVISION: !Ref Revision
           MAYFLY_PRICES: !Ref Prices
           MAYFLY_DISK_MB: "10240"
-          MAYFLY_LAMBDA_URL: !Sub https://lambda.${AWS::Region}.${AWS::URLSuffix}
 
   Work3Function:
     Type: AWS::Lambda::Function
@@ -357,7 +408,6 @@ Resources:
           MAYFLY_REVISION: !Ref Revision
           MAYFLY_PRICES: !Ref Prices
           MAYFLY_DISK_MB: "10240"
-          MAYFLY_LAMBDA_URL: !Sub https://lambda.${AWS::Region}.${AWS::URLSuffix}
 
   Work4Function:
     Type: AWS::Lambda::Function
@@ -379,7 +429,6 @@ Resources:
           MAYFLY_REVISION: !Ref Revision
           MAYFLY_PRICES: !Ref Prices
           MAYFLY_DISK_MB: "10240"
-          MAYFLY_LAMBDA_URL: !Sub https://lambda.${AWS::Region}.${AWS::URLSuffix}
 
   MergeRole:
     Type: AWS::IAM::Role
@@ -397,6 +446,10 @@ Resources:
       FunctionName: !Sub ${AWS::StackName}-merge
       Handler: merge
       Role: !GetAtt MergeRole.Arn
+      VpcConfig: !If
+        - HasVpc
+        - {SubnetIds: !Split [",", !Ref Subnets], SecurityGroupIds: !Split [",", !Ref SecurityGroups]}
+        - !Ref AWS::NoValue
       Timeout: 900
       Runtime: provided.al2023
       Architectures: [!Ref Architecture]
@@ -547,6 +600,10 @@ Resources:
       FunctionName: !Sub ${AWS::StackName}-maintain
       Handler: maintain
       Role: !GetAtt MaintainRole.Arn
+      VpcConfig: !If
+        - HasVpc
+        - {SubnetIds: !Split [",", !Ref Subnets], SecurityGroupIds: !Split [",", !Ref SecurityGroups]}
+        - !Ref AWS::NoValue
       Timeout: 900
       Runtime: provided.al2023
       Architectures: [!Ref Architecture]
@@ -675,6 +732,10 @@ Resources:
       FunctionName: !Sub ${AWS::StackName}-load
       Handler: load
       Role: !GetAtt LoadRole.Arn
+      VpcConfig: !If
+        - HasVpc
+        - {SubnetIds: !Split [",", !Ref Subnets], SecurityGroupIds: !Split [",", !Ref SecurityGroups]}
+        - !Ref AWS::NoValue
       Timeout: 900
       Runtime: provided.al2023
       Architectures: [!Ref Architecture]
@@ -825,6 +886,10 @@ Resources:
       FunctionName: !Sub ${AWS::StackName}-api
       Handler: api
       Role: !GetAtt ApiRole.Arn
+      VpcConfig: !If
+        - HasVpc
+        - {SubnetIds: !Split [",", !Ref Subnets], SecurityGroupIds: !Split [",", !Ref SecurityGroups]}
+        - !Ref AWS::NoValue
       Timeout: 29
       Runtime: provided.al2023
       Architectures: [!Ref Architecture]

@@ -77,3 +77,30 @@ chromium_program() {
         fail "Chromium is needed: put chromium on your PATH"
     fi
 }
+
+# Prints the folder that has Postgres's server and initdb.
+postgres_folder() {
+    local found
+    found=$(find /usr/lib/postgresql "$cache/postgresql" -name initdb 2>/dev/null | tail -n 1) || true
+    if [ -n "$found" ]; then
+        dirname "$found"
+    elif command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$cache/postgresql" --override-channels --channel conda-forge \
+            postgresql=17 >&2 && echo "$cache/postgresql/bin"
+    else
+        fail "Postgres is needed: install Debian's postgresql, or put micromamba on your PATH"
+    fi
+}
+
+# Prints the path of MariaDB's server. These packages start no service.
+mariadb_program() {
+    if PATH=$PATH:/usr/sbin command -v mariadbd; then
+        return
+    elif [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+        apt-get update >&2 &&
+            apt-get -o DPkg::Lock::Timeout=600 install --yes --no-install-recommends mariadb-server-core mariadb-client-core >&2 &&
+            echo /usr/sbin/mariadbd
+    else
+        fail "MariaDB is needed: put mariadbd and mariadb-install-db on your PATH"
+    fi
+}

@@ -47,6 +47,7 @@ mod look_ups;
 mod many_groups;
 mod materialized;
 mod parameters;
+mod peers;
 mod privileges;
 mod queries;
 mod reference;

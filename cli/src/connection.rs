@@ -113,4 +113,9 @@ impl RowSink for Spool {
         interrupt::check()?;
         rows.for_each(|row| self.add(rows.columns(), row))
     }
+
+    async fn message(&mut self, level: &'static str, text: &str) -> Result<bool> {
+        output::say(&format!("{level}: {text}"));
+        Ok(true)
+    }
 }

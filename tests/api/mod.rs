@@ -6,6 +6,7 @@ mod fleet;
 mod handoff;
 mod in_process;
 mod maintain;
+mod procedures;
 mod requests;
 pub mod rig;
 mod sessions;

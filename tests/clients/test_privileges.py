@@ -18,6 +18,8 @@ SETUP = """
     create user other password disable; create group g; create role r; create rls policy all_rows using (true);
     grant create on database dev to owner; grant read on location 's3://lake/' to owner;
     create role sharer; grant create datashare to role sharer; grant role sharer to owner;
+    create external schema far from mysql database 'd' uri '127.0.0.1' secret_arn 'env:NONE';
+    grant create model to owner;
     set session authorization owner; create datashare d; create datashare spare;
     create schema s; create schema empty; create table s.t (n int); create table s.spare (n int);
     create table s.p (n int); publish table s.p; create materialized view s.m as select * from s.p;
@@ -25,12 +27,19 @@ SETUP = """
     create external schema e from data catalog database 'e' iam_role default create external database if not exists;
     create external table e.t (n int) stored as parquet location 's3://lake/t/';
     create pipeline p as $$ delete from s.spare $$;
-    grant usage on schema s, e to limited; grant select, insert on s.t to limited;
+    create procedure s.work() as $$ begin end $$ language plpgsql; grant execute on procedure s.work to limited;
+    create table s.examples as select n, n * 0.5 as y from generate_series(1, 30) n;
+    create model s.model from s.examples target y function predict model_type linear_learner;
+    create model s.spare from s.examples target y function spare model_type linear_learner;
+    grant execute on model s.model to limited; grant usage on schema s, e to limited;
+    grant select, insert on s.t to limited;
     reset session authorization;
     copy s.t from 'rows.csv' job create j auto off; create snapshot start
 """
 # What those who may run a statement are told instead, where it has nothing to act on.
 EXCUSES = {
+    "alter materialized view s.m json schema none": "of a topic",
+    "alter materialized view s.m replay from earliest": "of a topic",
     "cancel 1": "no connection",
     "cancel pipeline p": "no run",
     "create database x from datashare d of namespace 'nowhere/share/0'": "no datashare",

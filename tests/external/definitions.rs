@@ -18,7 +18,7 @@ fn a_database_that_is_not_held_is_an_error_that_names_glue() {
     lake.fails("create external schema y from data catalog database 'sales' iam_role default", "3D000", "Glue");
     lake.fails(SCHEMA, "42P06", "\"x\"");
     lake.run("create external schema if not exists x from data catalog database 'other' iam_role default");
-    for source in ["HIVE METASTORE", "POSTGRES", "MYSQL", "KAFKA", "KINESIS", "MSK", "REDSHIFT"] {
+    for source in ["HIVE METASTORE", "KINESIS", "REDSHIFT"] {
         lake.fails(&format!("create external schema y from {source} database 'd'"), "0A000", source);
     }
     lake.fails("create external schema y from database 'd' access_key_id 'a' secret_access_key 'b'", "0A000", "keys");

@@ -6,6 +6,7 @@ mod emulator;
 mod external;
 mod groups;
 mod loading;
+mod peers;
 mod serving;
 mod statements;
 mod storage;

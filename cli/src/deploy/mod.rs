@@ -36,8 +36,20 @@ pub struct DeployArgs {
     #[arg(long, value_name = "BUCKET,...", value_delimiter = ',', value_parser = bucket_name)]
     buckets: Option<Vec<String>>,
     /// Roles that statements may name in IAM_ROLE, in place of those named before; '' for none
-    #[arg(long, value_name = "ARN,...", value_delimiter = ',', value_parser = role_arn)]
+    #[arg(long, value_name = "ARN,...", value_delimiter = ',', value_parser = |it: &str| arn(it, ":role/"))]
     roles: Option<Vec<String>>,
+    /// Secrets that external schemas may name in SECRET_ARN, in place of those named before; '' for none
+    #[arg(long, value_name = "ARN,...", value_delimiter = ',', value_parser = |it: &str| arn(it, ":secret:"))]
+    secrets: Option<Vec<String>>,
+    /// Lambda functions that external functions may call, in place of those named before; '' for none
+    #[arg(long, value_name = "ARN,...", value_delimiter = ',', value_parser = |it: &str| arn(it, ":function:"))]
+    lambdas: Option<Vec<String>>,
+    /// Subnets for the functions that reach databases and brokers; '' for no VPC
+    #[arg(long, value_name = "ID,...", value_delimiter = ',', requires = "security_groups")]
+    subnets: Option<Vec<String>>,
+    /// Those functions' security groups
+    #[arg(long, value_name = "ID,...", value_delimiter = ',', requires = "subnets")]
+    security_groups: Option<Vec<String>>,
     /// Memory of each function [at first: 2048]
     #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(512..=10240))]
     memory_mb: Option<u32>,
@@ -175,6 +187,10 @@ impl DeployArgs {
         let options = [
             ("OutsideBuckets", self.buckets.as_ref().map(|names| named(names).join(","))),
             ("OutsideRoles", self.roles.as_ref().map(|arns| named(arns).join(","))),
+            ("OutsideSecrets", self.secrets.as_ref().map(|arns| named(arns).join(","))),
+            ("OutsideFunctions", self.lambdas.as_ref().map(|arns| named(arns).join(","))),
+            ("Subnets", self.subnets.as_ref().map(|ids| named(ids).join(","))),
+            ("SecurityGroups", self.security_groups.as_ref().map(|ids| named(ids).join(","))),
             ("WatchedBuckets", self.watch.as_ref().map(|names| named(names).join(","))),
             (KMS_KEY, self.kms_key.clone()),
             ("Timer", self.timer.clone()),
@@ -256,11 +272,14 @@ fn key_arn(arn: &str) -> Result<String, &'static str> {
     is_key.then(|| arn.to_owned()).ok_or("give a KMS key's whole ARN, and not an alias")
 }
 
-fn role_arn(arn: &str) -> Result<String, &'static str> {
+/// `kind` is how the name of its resource begins.
+fn arn(arn: &str, kind: &str) -> Result<String, String> {
     let arn = arn.trim();
-    let is_plain = arn.chars().all(|c| c.is_ascii_alphanumeric() || ":/+=.@_-".contains(c));
-    let valid = arn.is_empty() || is_plain && arn.starts_with("arn:") && arn.contains(":role/");
-    valid.then(|| arn.to_owned()).ok_or("give a role's whole ARN, with no wildcard")
+    let is_plain = arn.chars().all(|c| c.is_ascii_alphanumeric() || ":/+=.@_!-".contains(c));
+    let valid = arn.is_empty() || is_plain && arn.starts_with("arn:") && arn.contains(kind);
+    valid
+        .then(|| arn.to_owned())
+        .ok_or_else(|| format!("give a {}'s whole ARN, with no wildcard", kind.trim_matches([':', '/'])))
 }
 
 fn schedule(text: &str) -> Result<String, &'static str> {

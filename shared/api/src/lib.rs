@@ -3,6 +3,7 @@
 mod access;
 mod console;
 mod data;
+mod events;
 mod refusal;
 mod sign_in;
 mod state_machine;
@@ -43,11 +44,12 @@ impl Api {
     /// [`Invocation`](mayfly_warehouse::execution::Invocation) in the request's extensions. Likewise the [`peer`].
     pub fn router(self) -> Router {
         let api = Arc::new(self);
-        let hint = "use POST /v1/statements, or GET or DELETE /v1/statements/ID";
+        let hint = "use POST /v1/statements, GET or DELETE /v1/statements/ID, or POST /v1/tables/NAME/events";
         let no_route = move |status| async move { Refusal::new(status, SqlState::PROTOCOL_VIOLATION, hint) };
         let own = Router::new()
             .route("/v1/statements", post(statements::submit))
             .route("/v1/statements/{id}", get(statements::read).delete(statements::cancel))
+            .route("/v1/tables/{name}/events", post(events::post))
             .fallback(move || no_route(StatusCode::NOT_FOUND))
             .method_not_allowed_fallback(move || no_route(StatusCode::METHOD_NOT_ALLOWED))
             .layer(DefaultBodyLimit::max(BODY_BYTES))

@@ -115,6 +115,8 @@ pub(crate) enum EntryKey {
     Rows(TableId),
     Files(TableId),
     Publication(TableId),
+    /// The keys of the batches of events that a table has taken.
+    Receipts(TableId),
     /// The functions of one name in one schema.
     Overloads(String, String),
     Function(Uuid),
@@ -172,6 +174,7 @@ impl EntryKey {
             | Self::Dependent(id, _)
             | Self::Rows(id)
             | Self::Files(id)
+            | Self::Receipts(id)
             | Self::Publication(id) => Some(*id),
         }
     }
@@ -214,6 +217,7 @@ pub(crate) enum Value {
     Owner(u32),
     Files(FileSet),
     Publication(Arc<Publication>),
+    Receipts(Box<crate::Receipts>),
     Roster(Roster),
     User(Arc<User>),
     Name(String),

@@ -47,6 +47,11 @@ impl Error {
     }
 }
 
+/// The innermost cause, which is the one that says what happened.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
 /// A five-character error code, with Postgres's meanings.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -58,8 +63,10 @@ impl SqlState {
     pub const CONNECTION_FAILURE: Self = Self(*b"08006");
     pub const PROTOCOL_VIOLATION: Self = Self(*b"08P01");
     pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
+    pub const CASE_NOT_FOUND: Self = Self(*b"20000");
     pub const CARDINALITY_VIOLATION: Self = Self(*b"21000");
     pub const DATA_EXCEPTION: Self = Self(*b"22000");
+    pub const NULL_VALUE_NOT_ALLOWED: Self = Self(*b"22004");
     pub const STRING_DATA_RIGHT_TRUNCATION: Self = Self(*b"22001");
     pub const NUMERIC_VALUE_OUT_OF_RANGE: Self = Self(*b"22003");
     pub const INVALID_DATETIME_FORMAT: Self = Self(*b"22007");
@@ -82,7 +89,9 @@ impl SqlState {
     pub const INVALID_AUTHORIZATION_SPECIFICATION: Self = Self(*b"28000");
     pub const INVALID_PASSWORD: Self = Self(*b"28P01");
     pub const DEPENDENT_OBJECTS_STILL_EXIST: Self = Self(*b"2BP01");
+    pub const INVALID_TRANSACTION_TERMINATION: Self = Self(*b"2D000");
     pub const INVALID_CURSOR_NAME: Self = Self(*b"34000");
+    pub const EXTERNAL_ROUTINE_EXCEPTION: Self = Self(*b"38000");
     pub const INVALID_SAVEPOINT_SPECIFICATION: Self = Self(*b"3B001");
     pub const INVALID_CATALOG_NAME: Self = Self(*b"3D000");
     pub const INVALID_SCHEMA_NAME: Self = Self(*b"3F000");
@@ -139,6 +148,11 @@ impl SqlState {
     pub const UNDEFINED_FILE: Self = Self(*b"58P01");
     pub const DUPLICATE_FILE: Self = Self(*b"58P02");
     pub const SNAPSHOT_TOO_OLD: Self = Self(*b"72000");
+    /// What a database or a broker outside has refused.
+    pub const FDW_ERROR: Self = Self(*b"HV000");
+    pub const RAISE_EXCEPTION: Self = Self(*b"P0001");
+    pub const NO_DATA_FOUND: Self = Self(*b"P0002");
+    pub const TOO_MANY_ROWS: Self = Self(*b"P0003");
     pub const INTERNAL_ERROR: Self = Self(*b"XX000");
     pub const DATA_CORRUPTED: Self = Self(*b"XX001");
 }

@@ -23,8 +23,43 @@ use crate::{Authority, Column, Object, Result, SchemaId, SqlType, TableId, Trans
 pub struct ExternalSchema {
     pub id: SchemaId,
     pub name: String,
+    /// Empty if it is remote.
     pub database: String,
     pub authority: Authority,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Remote>,
+}
+
+/// A server whose tables or topics a schema shows. The catalog knows none of them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Remote {
+    pub system: System,
+    /// A host or, for Kafka, brokers with commas between.
+    pub uri: String,
+    pub port: Option<u16>,
+    pub database: String,
+    /// Of Postgres.
+    pub schema: String,
+    /// The ARN of a secret, or `env:` and the name of a variable.
+    pub secret: Option<String>,
+    pub authentication: Authentication,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+pub enum System {
+    Postgres,
+    #[strum(serialize = "MySQL")]
+    Mysql,
+    Kafka,
+}
+
+/// How Kafka's brokers learn who calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Authentication {
+    None,
+    Sasl,
+    Mtls,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -162,7 +197,7 @@ impl Transaction {
         })
     }
 
-    /// For a schema that the caller has just created.
+    /// For a schema that the caller has just created or looked up.
     pub fn put_external_schema(&mut self, schema: ExternalSchema) {
         self.changes.write(EntryKey::ExternalSchema(schema.id), Some(Value::ExternalSchema(Arc::new(schema))));
     }

@@ -1,13 +1,15 @@
-//! Functions that users define in SQL.
+//! Functions and procedures that users define. They share one set of names.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::entry::{EntryKey, Value};
-use crate::{Error, Result, SqlType, Transaction};
+use crate::{Authority, Error, Ledger, Result, Scope, SqlType, Transaction};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Function {
@@ -16,14 +18,75 @@ pub struct Function {
     pub name: String,
     /// A user's id.
     pub owner: u32,
-    /// Each may have a name.
+    /// What a call gives it. Each may have a name.
     pub parameters: Vec<(Option<String>, DeclaredType)>,
-    pub returns: DeclaredType,
+    /// `None` for a procedure.
+    pub returns: Option<DeclaredType>,
     pub volatility: Volatility,
-    /// A SELECT of one expression, as it was written.
+    /// A SELECT of one expression, or a procedure's block, as it was written.
     pub body: String,
     /// As a [view's](crate::View::settings).
     pub settings: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "FunctionKind::is_sql")]
+    pub kind: FunctionKind,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum FunctionKind {
+    #[default]
+    Sql,
+    Lambda(Lambda),
+    Model(Model),
+    Procedure(Procedure),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lambda {
+    /// A name or an ARN.
+    pub name: String,
+    pub authority: Authority,
+    /// How long it waits in all for a function that is throttled.
+    pub retry_ms: u64,
+    pub batch_rows: u64,
+    pub batch_bytes: u64,
+}
+
+/// A model is its functions: one that predicts and, for a classifier, one that gives probabilities.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    pub name: String,
+    pub created: DateTime<Utc>,
+    pub gives_probabilities: bool,
+    /// What SHOW MODEL says of its training.
+    pub facts: Vec<(String, String)>,
+    /// What it has learnt, under the empty key. That is too large for an entry.
+    pub learnt: Ledger<Bytes>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Procedure {
+    /// With those that it gives back.
+    pub arguments: Vec<Argument>,
+    pub is_definer: bool,
+    pub is_nonatomic: bool,
+    /// Its SET clauses.
+    pub settings: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Argument {
+    pub name: Option<String>,
+    pub declared: DeclaredType,
+    /// It is a REFCURSOR, whose value is a cursor's name.
+    pub is_cursor: bool,
+    pub is_input: bool,
+    pub is_output: bool,
+}
+
+impl FunctionKind {
+    pub fn is_sql(&self) -> bool {
+        *self == Self::Sql
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +105,24 @@ pub enum Volatility {
 }
 
 impl Function {
+    pub fn procedure(&self) -> Option<&Procedure> {
+        if let FunctionKind::Procedure(procedure) = &self.kind { Some(procedure) } else { None }
+    }
+
+    pub fn model(&self) -> Option<&Model> {
+        if let FunctionKind::Model(model) = &self.kind { Some(model) } else { None }
+    }
+
+    /// What a message calls it, with its name.
+    pub fn subject(&self) -> String {
+        format!("{} {}", if self.procedure().is_some() { "procedure" } else { "function" }, self.full_name())
+    }
+
+    /// The grants on its schema and the database that cover it.
+    pub(crate) fn class(&self) -> Scope {
+        if self.procedure().is_some() { Scope::Procedures } else { Scope::Functions }
+    }
+
     pub fn parameter_types(&self) -> Vec<SqlType> {
         self.parameters.iter().map(|(_, declared)| declared.sql_type).collect()
     }

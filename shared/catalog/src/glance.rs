@@ -106,7 +106,7 @@ impl Glance<'_> {
         })
     }
 
-    /// Of a database, a workgroup, the language or the places outside.
+    /// Of a database, a workgroup, a language or the places outside.
     pub async fn title(&self, id: Uuid) -> Result<Title> {
         Ok(Title { acl: self.acl(id, None).await?, ..Title::of_owner(ADMIN_ID) })
     }
@@ -129,7 +129,7 @@ impl Glance<'_> {
             Some(Value::Function(now)) => now.owner,
             _ => function.owner,
         };
-        let inherited = self.inherited(Some(&function.schema), Scope::Functions).await?;
+        let inherited = self.inherited(Some(&function.schema), function.class()).await?;
         Ok(Title { owner, acl: self.acl(function.id, None).await?, inherited })
     }
 

@@ -11,7 +11,9 @@ use crate::directory::Updates;
 use crate::entry::{Entry, EntryKey, Link, Value, Writes};
 use crate::lock::Lock;
 use crate::log::SegmentLink;
-use crate::{Column, Error, Result, SqlState, SqlType, TableId, decode, encode};
+use crate::{
+    Column, Error, Grant, Object, Power, Privilege, Result, Scope, SqlState, SqlType, TableId, decode, encode,
+};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -34,6 +36,13 @@ const READER_FEATURES: &[(&str, NeedsFeature)] = &[
     (crate::share::FEATURE, |key, _| key.is_about_shares()),
     (crate::materialized::FEATURE, |key, _| matches!(key, EntryKey::Materialized(_))),
     ("tuning_budget", |key, _| *key == EntryKey::TuningBudget),
+    ("routines", |_, value| value.is_some_and(is_about_routines)),
+    ("remote_schemas", |_, value| matches!(value, Some(Value::ExternalSchema(schema)) if schema.remote.is_some())),
+    (
+        "refresh_intervals",
+        |_, value| matches!(value, Some(Value::Object(Object::View(view))) if view.materialized.iter().any(|it| it.every_seconds.is_some())),
+    ),
+    (crate::receipt::FEATURE, |key, _| matches!(key, EntryKey::Receipts(_))),
 ];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -159,6 +168,19 @@ impl Envelope {
 
 fn has_column(value: Option<&Value>, test: fn(&Column) -> bool) -> bool {
     matches!(value, Some(Value::Object(object)) if object.columns().iter().any(test))
+}
+
+/// Procedures, Lambda functions and models, and the grants that only they have.
+fn is_about_routines(value: &Value) -> bool {
+    let is_theirs = |it: &Grant| {
+        it.privilege == Privilege::ExternalFunction || matches!(it.scope, Scope::Procedures | Scope::NewProcedures(_))
+    };
+    match value {
+        Value::Function(function) => !function.kind.is_sql(),
+        Value::Grants(acl) => acl.grants.iter().any(is_theirs),
+        Value::Role(role) => role.powers.last() >= Some(&Power::CreateOrReplaceProcedure),
+        _ => false,
+    }
 }
 
 fn too_new(reason: String) -> Error {

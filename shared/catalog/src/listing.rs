@@ -49,7 +49,7 @@ impl Listing {
     }
 
     pub fn title_of_function(&self, function: &Function) -> Title {
-        let inherited = self.inherited(Some(&function.schema), Scope::Functions);
+        let inherited = self.inherited(Some(&function.schema), function.class());
         Title { owner: function.owner, acl: self.acl(function.id, None), inherited }
     }
 

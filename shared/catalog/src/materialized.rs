@@ -3,6 +3,7 @@
 //! The note pins each table's list of files. So the changes since are the difference of two lists, and can be had
 //! however long ago the refresh was, and however short the history.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -25,11 +26,24 @@ pub struct Materialization {
     pub distribution: Distribution,
     pub sort_key: SortKey,
     pub auto_refresh: bool,
+    /// The least time between automatic refreshes, if the user has named one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub every_seconds: Option<u64>,
+    /// If it reads a topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<Stream>,
     /// When upkeep made it, if no user did.
     pub automatic: Option<DateTime<Utc>>,
     pub refresh: Refresh,
     /// The earlier versions of its entry from which this one differs only in `refresh`.
     pub same_as: Option<RangeInclusive<u64>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stream {
+    /// The id of its schema, and its name.
+    pub topic: (Uuid, String),
+    pub json_schema: Option<String>,
 }
 
 /// The last one.
@@ -48,6 +62,12 @@ pub struct Refresh {
     pub bases: Vec<Base>,
     /// The plain views that it read through, each with its [`View::digest`].
     pub views: Vec<(Uuid, u64)>,
+    /// It read a table of Postgres or MySQL.
+    #[serde(default)]
+    pub reads_database: bool,
+    /// By partition, the offset of the first event that the view has not taken in. It commits with the rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub offsets: BTreeMap<i32, i64>,
 }
 
 /// A table or a materialized view, as a refresh read it.

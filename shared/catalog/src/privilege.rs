@@ -13,7 +13,6 @@ use crate::{Error, Principal, Result, SqlState, Transaction};
 
 /// The ids under which grants are kept on what is no object of the catalog.
 pub const DATABASE_ID: Uuid = Uuid::nil();
-pub const LANGUAGE_ID: Uuid = Uuid::from_u128(2);
 pub const OUTSIDE_ID: Uuid = Uuid::from_u128(3);
 /// Every check reads all of an object's grants.
 const MAX_GRANTS: usize = 20_000;
@@ -41,6 +40,24 @@ pub enum Privilege {
     /// Of an IAM role: what it may be assumed for.
     Copy,
     Unload,
+    #[strum(serialize = "EXTERNAL FUNCTION")]
+    ExternalFunction,
+}
+
+/// USAGE on one lets a user create its functions. The last two are Redshift's names for Lambda's and for models.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumIter, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Language {
+    Sql = 2,
+    Plpgsql = 7,
+    Exfunc = 8,
+    Mlfunc = 9,
+}
+
+impl Language {
+    pub fn id(self) -> Uuid {
+        Uuid::from_u128(self as u128)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,9 +77,11 @@ pub enum Scope {
     Schemas,
     Tables,
     Functions,
+    Procedures,
     /// Default privileges: copied to what this user creates in it.
     NewTables(u32),
     NewFunctions(u32),
+    NewProcedures(u32),
     /// `s3://BUCKET/PREFIX/`
     Prefix(String),
     /// A chain of ARNs with commas between. `None` is any.
@@ -108,7 +127,8 @@ impl Acl {
     pub fn first(id: Uuid, schema: Option<&str>) -> Self {
         let everybody: &[Privilege] = match (id, schema) {
             (DATABASE_ID, _) => &[Privilege::Temp],
-            (LANGUAGE_ID | crate::workgroup::DEFAULT_WORKGROUP_ID, _) => &[Privilege::Usage],
+            (crate::workgroup::DEFAULT_WORKGROUP_ID, _) => &[Privilege::Usage],
+            _ if [Language::Sql.id(), Language::Plpgsql.id()].contains(&id) => &[Privilege::Usage],
             (_, Some("public")) => &[Privilege::Usage, Privilege::Create],
             _ => &[],
         };

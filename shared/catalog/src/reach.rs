@@ -111,8 +111,10 @@ impl Reach {
             }
             Value::JobRecord(it) => return self.ledger_roots(&[&it.settled.root, &it.held.root, &it.failures.root]),
             Value::RunLog(log) => return self.ledger_roots(&[&log.earlier.root, &log.events.root]),
+            Value::Receipts(it) => return self.ledger_roots(&[&it.newer.root, &it.older.root]),
+            Value::Function(it) => return self.ledger_roots(&Vec::from_iter(it.model().map(|it| &it.learnt.root))),
             Value::Job(_) | Value::Pipeline(_) => return,
-            Value::Ids(_) | Value::Owner(_) | Value::Function(_) | Value::Roster(_) | Value::User(_) => return,
+            Value::Ids(_) | Value::Owner(_) | Value::Roster(_) | Value::User(_) => return,
             Value::ExternalSchema(_) | Value::Partition(_) => return,
             Value::Workgroup(_) | Value::Share(_) | Value::SharedDatabase(_) | Value::Dollars(_) => return,
             Value::Name(_) | Value::Role(_) | Value::Grants(_) | Value::Policy(_) | Value::Protection(_) => return,

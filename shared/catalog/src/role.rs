@@ -48,6 +48,10 @@ pub enum Power {
     CreateDatashare,
     AlterDatashare,
     DropDatashare,
+    CreateOrReplaceProcedure,
+    DropProcedure,
+    CreateOrReplaceExternalFunction,
+    DropModel,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,7 +83,8 @@ impl Role {
             DBA => {
                 let tables = [CreateSchema, DropSchema, CreateTable, DropTable, TruncateTable];
                 let others = [CreateOrReplaceView, DropView, CreateOrReplaceFunction, DropFunction];
-                ("sys:dba", Some(OPERATOR), tables.into_iter().chain(others).collect())
+                let routines = [CreateOrReplaceProcedure, DropProcedure, CreateOrReplaceExternalFunction, DropModel];
+                ("sys:dba", Some(OPERATOR), tables.into_iter().chain(others).chain(routines).collect())
             }
             SUPERUSER => ("sys:superuser", None, Power::iter().collect()),
             SECURITY_ADMIN => {

@@ -1,7 +1,7 @@
 //! Temporary tables and views. They have the same entries as others, but those stay in the session and are never
 //! committed. Their ids tell them apart.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -23,11 +23,23 @@ pub struct Temporary {
     owner: Option<u64>,
     pub(crate) entries: BTreeMap<EntryKey, Value>,
     pub(crate) files: BTreeMap<TableId, FileChanges>,
+    /// Within a procedure that runs as another user, the names of its callers' temporary objects.
+    #[serde(default)]
+    pub hidden: BTreeSet<String>,
 }
 
 impl Temporary {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// None, for a user who is not to see these.
+    pub fn hiding(&self) -> Self {
+        let names = self.entries.keys().filter_map(|key| match key {
+            EntryKey::Name(_, name) => Some(name),
+            _ => None,
+        });
+        Self { hidden: names.chain(&self.hidden).cloned().collect(), ..Self::default() }
     }
 
     /// Goes back to `earlier`. Files that were written since are still deleted by [`Self::discard`].
@@ -37,10 +49,15 @@ impl Temporary {
 
     /// Drops everything, and deletes the files.
     pub async fn discard(&mut self, store: &Store) -> Result<()> {
-        match std::mem::take(self).owner.and_then(|owner| folder_of(id_of(owner))) {
+        match std::mem::take(self).folder() {
             Some(folder) => store.delete_folder(&folder).await,
             None => Ok(()),
         }
+    }
+
+    /// That of all their files.
+    pub fn folder(&self) -> Option<String> {
+        self.owner.and_then(|owner| folder_of(id_of(owner)))
     }
 
     pub(crate) fn new_id(&mut self) -> Uuid {

@@ -217,6 +217,9 @@ impl Transaction {
         if object.is_materialized() {
             self.changes.write(Materialized(id), None);
         }
+        if self.snapshot.head().has_feature(crate::receipt::FEATURE) {
+            self.changes.write(Receipts(id), None);
+        }
         self.changes.files.remove(&id);
         self.changes.temporary.files.remove(&id);
         self.seal(id).await?;

@@ -33,6 +33,8 @@ pub struct Environment {
     pub signals: Mutex<Vec<Signal>>,
     pub user: String,
     pub user_id: u32,
+    /// Who has called the SECURITY DEFINER procedure that the statement is in.
+    pub invoker: Option<String>,
     pub last_copy_count: u64,
     pub last_copy_id: Option<u32>,
     pub last_unload_count: u64,
@@ -72,6 +74,7 @@ impl Default for Environment {
             signals: Mutex::default(),
             user: ADMIN.into(),
             user_id: ADMIN_ID,
+            invoker: None,
             last_copy_count: 0,
             last_copy_id: None,
             last_unload_count: 0,

@@ -21,6 +21,8 @@ pub const MAX_PLAN_DEPTH: usize = 500;
 pub const MAX_VIEW_DEPTH: usize = 100;
 /// Users' functions that call one another.
 pub const MAX_FUNCTION_DEPTH: usize = 32;
+/// Blocks, loops and conditions inside one another, in a procedure.
+pub const MAX_BLOCK_DEPTH: usize = 200;
 pub const MAX_FUNCTION_PARAMETERS: usize = 32;
 /// A view's query, a function's body or a column's default, which the catalog keeps.
 pub const MAX_STORED_SQL_BYTES: usize = 1024 * 1024;

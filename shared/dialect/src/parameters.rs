@@ -100,7 +100,7 @@ impl Unbound {
 }
 
 impl Parameter {
-    fn to_sql(&self) -> String {
+    pub(crate) fn to_sql(&self) -> String {
         let literal = self.text.as_deref().map_or_else(|| "NULL".into(), quote_text);
         let sql_type = match self.sql_type {
             Some(SqlType::Decimal { .. }) => type_of_number(self.text.as_deref().unwrap_or("0").trim_ascii()),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion_proto::bytes::{
@@ -14,7 +15,7 @@ use datafusion_proto::bytes::{
 };
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use mayfly_catalog::{Error, Result};
-use mayfly_dialect::{IntoDataFusion, IntoSql};
+use mayfly_dialect::{Foreign, IntoDataFusion, IntoSql};
 
 use crate::Plan;
 use crate::branches::count;
@@ -101,6 +102,15 @@ impl PhysicalExtensionCodec for Codec {
         out.push(kind);
         out.extend(bytes);
         Ok(())
+    }
+
+    fn try_encode_udf(&self, udf: &ScalarUDF, out: &mut Vec<u8>) -> datafusion::error::Result<()> {
+        out.extend(Foreign::encoded(udf).unwrap_or_default());
+        Ok(())
+    }
+
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> datafusion::error::Result<Arc<ScalarUDF>> {
+        Foreign::decode(name, bytes).map(Arc::new).df()
     }
 
     fn try_decode(

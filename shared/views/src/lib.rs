@@ -20,9 +20,11 @@ mod implication;
 mod plans;
 mod refresh;
 mod rewrite;
+mod stream;
 
 pub use definition::Definition;
 pub use delta::Feeds;
 pub use fingerprint::fingerprint;
 pub use plans::stored_tables;
 pub use rewrite::{Contents, covering, rewrite};
+pub use stream::{delete_since, with_origins};

@@ -89,6 +89,10 @@ impl RowSink for Delivery<'_> {
         sent
     }
 
+    async fn message(&mut self, level: &'static str, text: &str) -> Result<bool> {
+        self.sink.message(level, text).await
+    }
+
     fn is_satisfied(&self) -> bool {
         self.sink.is_satisfied()
     }

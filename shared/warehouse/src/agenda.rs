@@ -24,6 +24,8 @@ const LONG_WAIT_MINUTES_PER_LOOK: i64 = 10;
 /// The record also counts files that have gone, and a job may get no events, so sweeps must not grow ever rarer.
 const LONGEST_SWEEP_SECONDS: i64 = 15 * 60;
 const PAUSE_BETWEEN_RECOMPUTATIONS: TimeDelta = TimeDelta::minutes(1);
+/// For a view of a database, unless it says EVERY.
+const COPY_SECONDS: u64 = 15 * 60;
 const SECONDS_BETWEEN_TRIES: i64 = 10 * 60;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -38,6 +40,8 @@ pub struct Errand {
 pub(crate) enum Kind {
     Pipeline,
     Refresh,
+    /// The refresh of a view of a topic, which may have no new events.
+    Stream,
     Sweep,
     /// Loads the files whose events came until then.
     Files(DateTime<Utc>),
@@ -55,7 +59,10 @@ impl Warehouse {
     /// Marks the runs that are late.
     pub(crate) async fn timed_errands(&self) -> Result<Vec<Errand>> {
         let (mut transaction, now) = (self.begin().await?, self.now());
-        let (board, mut errands) = (Board::of(&transaction).await?, refresh_errands(&transaction, now).await?);
+        // A stack's timer ticks once a minute.
+        let stream_seconds = if self.options.auto_fanout { 60 } else { 1 };
+        let (board, mut errands) =
+            (Board::of(&transaction).await?, refresh_errands(&transaction, now, stream_seconds).await?);
         for posted in board.all() {
             let (subject, open) = (posted.pipeline.id, posted.log.current.as_ref().filter(|run| run.is_open()));
             if open.is_some_and(|run| !run.is_late && now > run.deadline) {
@@ -80,6 +87,8 @@ impl Warehouse {
                 kind: Kind::Pipeline,
             });
         }
+        // Asking their brokers may take long.
+        errands.sort_by_key(|errand| errand.kind == Kind::Stream);
         Ok(errands)
     }
 
@@ -103,7 +112,7 @@ impl Warehouse {
         only: Option<Vec<String>>,
     ) -> Result<Option<(Session, String)>> {
         let mut transaction = self.begin().await?;
-        if errand.kind == Kind::Refresh {
+        if matches!(errand.kind, Kind::Refresh | Kind::Stream) {
             let Some(Object::View(view)) = transaction.object_by_id(errand.subject).await? else { return Ok(None) };
             let (owner, settings) = (transaction.present().owner(view.id).await?, Default::default());
             let session = Session::of_owner(&transaction, owner, &settings).await?.with_exact_names();
@@ -129,7 +138,7 @@ impl Warehouse {
     /// Keeps the error of an errand that nobody was watching. Returns it, with what failed, unless it is known already.
     pub(crate) async fn note_setback(&self, errand: Errand, error: Error) -> Result<Option<Error>> {
         let (error, mut transaction) = (shortened(error), self.begin().await?);
-        if errand.kind == Kind::Refresh {
+        if matches!(errand.kind, Kind::Refresh | Kind::Stream) {
             return Ok(Some(error));
         }
         if errand.kind == Kind::Pipeline {
@@ -202,13 +211,26 @@ impl Watched {
 }
 
 /// One that has failed is tried again when its tables next change, and otherwise after a while.
-async fn refresh_errands(transaction: &Transaction, now: DateTime<Utc>) -> Result<Vec<Errand>> {
+async fn refresh_errands(transaction: &Transaction, now: DateTime<Utc>, stream_seconds: u64) -> Result<Vec<Errand>> {
     let mut errands = Vec::new();
     for view in
         if transaction.may_have_materialized_views() { transaction.materialized_views().await? } else { Vec::new() }
     {
-        let Some(Materialization { auto_refresh: true, refresh, .. }) = &view.materialized else { continue };
+        let Some(Materialization { auto_refresh: true, refresh, every_seconds, stream, .. }) = &view.materialized
+        else {
+            continue;
+        };
+        if stream.is_some() || refresh.reads_database {
+            let (kind, usual) =
+                if stream.is_some() { (Kind::Stream, stream_seconds) } else { (Kind::Refresh, COPY_SECONDS) };
+            let period = |time: DateTime<Utc>| time.timestamp() / every_seconds.unwrap_or(usual) as i64;
+            let id =
+                RunId::derived(&format!("{} {} {}", view.id, period(now), now.timestamp() / SECONDS_BETWEEN_TRIES));
+            errands.extend((period(now) > period(refresh.time)).then_some(Errand { id, subject: view.id, kind }));
+            continue;
+        }
         let pause = if refresh.obstacle.is_some() { PAUSE_BETWEEN_RECOMPUTATIONS } else { TimeDelta::zero() };
+        let pause = every_seconds.map_or(pause, |seconds| TimeDelta::seconds(seconds as i64));
         if now >= refresh.time + pause && materialized::is_stale(transaction, &view).await? == Some(true) {
             let mut occasion = format!("{} {} {}", view.id, refresh.commit, now.timestamp() / SECONDS_BETWEEN_TRIES);
             for base in &refresh.bases {

@@ -232,6 +232,12 @@ impl Attempts {
             Action::CommitAll(tag) => {
                 return Ok(Reached::End(Pending { ending: Ending::Block, ..pending }, summary(tag, Vec::new())));
             }
+            Action::Again(tag, cursor) => {
+                return Ok(Reached::End(
+                    Pending { ending: Ending::Round(cursor), ..pending },
+                    summary(tag, Vec::new()),
+                ));
+            }
             Action::Rows { tag, columns, rows } => {
                 if !rows.is_empty() {
                     sink.rows(Rows::from_text(&columns, &rows, engine.printing)?).await?;

@@ -56,7 +56,7 @@ impl OpenCursor {
     }
 
     /// Moves on by `count` rows, or for 0 stays on the current one. Returns how many there were.
-    async fn fetch(
+    pub async fn fetch(
         &mut self,
         warehouse: &Warehouse,
         style: Style,

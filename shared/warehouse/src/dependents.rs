@@ -15,6 +15,8 @@ pub(crate) async fn drop_all(transaction: &mut Transaction, objects: Vec<Object>
     let mut unvisited = objects;
     while let Some(object) = unvisited.pop() {
         let action = format!("drop \"{}\"", object.full_name());
+        let bad_rows = crate::streams::bad_rows::table_of(transaction, &object).await?;
+        unvisited.extend(bad_rows.filter(|table| doomed.insert(table.id(), table.clone()).is_none()));
         for view in transaction.dependents(object.id()).await? {
             let (is_automatic, view) = (view.is_automatic(), Object::View(view));
             if doomed.insert(view.id(), view.clone()).is_none() {

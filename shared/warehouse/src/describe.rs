@@ -81,7 +81,9 @@ impl Context<'_> {
 fn has_shape(statement: &Statement) -> bool {
     use Statement::*;
     match statement {
-        Query(_) | Explain { .. } | CreateTableAs { .. } | Insert { .. } | Change(_) => true,
+        Query(_) | Explain { .. } | CreateTableAs { .. } | Insert { .. } | Change(_) | Call(_) => true,
+        Function(statement) => matches!(statement, mayfly_dialect::FunctionStatement::ShowProcedure(_)),
+        Models(statement) => matches!(statement, mayfly_dialect::Models::Show(_)),
         Show { .. } | ShowCatalog(_) | ShowDefinition(..) | Publish(_) => true,
         History(statement) => {
             matches!(

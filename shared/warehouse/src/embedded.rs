@@ -53,8 +53,8 @@ impl Warehouse {
         if outcome.is_err() {
             self.fail(session).await;
         }
-        let open = session.cursor_folders();
-        self.discard(cursors.into_iter().filter(|folder| !open.contains(folder)).collect()).await;
+        let (open, litter) = (session.cursor_folders(), std::mem::take(&mut *tab.litter.lock()));
+        self.discard(cursors.into_iter().filter(|folder| !open.contains(folder)).chain(litter).collect()).await;
 
         let (elapsed, bill) = (started.elapsed(), account.bill());
         warehouse.settle(account.close(outcome.as_ref(), bill)).await;

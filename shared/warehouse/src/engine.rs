@@ -21,6 +21,7 @@ use mayfly_storage::{FuseScans, FusedScans, ScanCounts, SketchCache};
 
 use crate::colocate::BroadcastReplicated;
 use crate::estimates::ForgetEstimates;
+use crate::events::Mailboxes;
 use crate::filters_first::PushProjectionsToFilters;
 use crate::forecast::Runs;
 use crate::memory::{self, Pool};
@@ -50,6 +51,7 @@ pub(crate) struct Machine {
     pub results: ResultCache,
     pub runs: Runs,
     pub queue: Queue,
+    pub mailboxes: Mailboxes,
     runtime: Arc<RuntimeEnv>,
 }
 
@@ -79,6 +81,7 @@ impl Machine {
             sketches: Arc::new(SketchCache::new((memory_bytes / 64).min(SKETCH_CACHE_BYTES))),
             results: ResultCache::new(memory_bytes)?,
             runs: Runs::default(),
+            mailboxes: Mailboxes::default(),
             queue: Queue::new(cores, !store.is_local(), runtime.memory_pool.clone(), memory_bytes / 2),
             runtime,
         })

@@ -65,7 +65,7 @@ impl<'a> Caller<'a> {
         let mut calls = Calls::new();
         for name in names {
             let mut functions = Vec::new();
-            for function in named(transaction, path, name).await? {
+            for function in named(transaction, path, name).await?.into_iter().filter(|it| it.procedure().is_none()) {
                 if !self.is_foreign || self.trusts(transaction, (name, &function), author).await? {
                     functions.push(function);
                 }
@@ -86,7 +86,10 @@ impl<'a> Caller<'a> {
             |calls: &Calls| calls.values().flat_map(|overloads| overloads.functions.clone()).collect::<Vec<_>>();
         let (mut unread, mut reached) = (all_in(&called), Functions { called, ..Functions::default() });
         while let Some(function) = unread.pop() {
-            if let Entry::Vacant(place) = reached.bodies.entry(function.id) {
+            if let Some(model) = function.model() {
+                let learnt = model.learnt.get(transaction, "").await?;
+                reached.learnt.extend(learnt.map(|learnt| (function.id, learnt)));
+            } else if let (true, Entry::Vacant(place)) = (function.kind.is_sql(), reached.bodies.entry(function.id)) {
                 let (body, own) = (parse_body(&function)?, function.schema.clone());
                 let path = if self.is_foreign { vec![own, "public".into()] } else { [&self.path[..], &[own]].concat() };
                 let owner = access::principal(transaction, function.owner).await?;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use mayfly_catalog::{
-    Column, Error, ExternalTable, Object, Result, SharedDatabase, SqlState, TEMP_SCHEMA, Table, Transaction,
+    Column, Error, ExternalSchema, ExternalTable, Object, Result, SharedDatabase, SqlState, TEMP_SCHEMA, Table,
+    Transaction,
 };
 use mayfly_dialect::{RelationKind, TableName};
 
@@ -60,7 +61,10 @@ impl Context<'_> {
             &name.schema.clone().map_or_else(|| self.session.schemas(), |schema| vec![stored_name(&schema).to_owned()])
         {
             let Some(schema) = self.transaction.schema(schema_name).await? else { continue };
-            if self.transaction.external_schema(schema).await?.is_some() {
+            if let Some(external) = self.transaction.external_schema(schema).await? {
+                if external.remote.is_some() {
+                    return Err(only_read(&external));
+                }
                 let message = format!(
                     "\"{schema_name}\" is an external schema, and takes only CREATE EXTERNAL TABLE; name another schema"
                 );
@@ -84,6 +88,8 @@ pub(crate) enum Found {
     System(&'static SystemTable),
     /// The share has not yet been asked whether it has a table of the name.
     Shared(Arc<SharedDatabase>, TableName),
+    /// A table or a topic. Nor has its server been asked.
+    Remote(Arc<ExternalSchema>, String),
 }
 
 pub(crate) async fn relation(transaction: &mut Transaction, search_path: &[String], name: &TableName) -> Result<Found> {
@@ -173,6 +179,7 @@ impl Found {
         match self {
             Self::Stored(object) => Ok(object),
             Self::System(table) => Err(read_only(&format!("\"{}.{}\"", table.schema, table.name))),
+            Self::Remote(schema, _) => Err(only_read(&schema)),
             Self::Shared(_, name) => {
                 Err(Error::unsupported(format!("anything but a query of the present of the shared table \"{name}\"")))
             }
@@ -190,13 +197,36 @@ async fn search(transaction: &mut Transaction, search_path: &[String], name: &Ta
             if let Some(table) = system::find(schema_name, &name.name) {
                 return Ok(Some(Found::System(table)));
             }
-        } else if let Some(schema) = transaction.schema(schema_name).await?
-            && let Some(object) = transaction.object(schema, &name.name).await?
-        {
-            return Ok(Some(Found::Stored(object)));
+        } else if let Some(schema) = transaction.schema(schema_name).await? {
+            if let Some(object) = transaction.object(schema, &name.name).await? {
+                if name.schema.is_none()
+                    && !object.is_temporary()
+                    && transaction.changes().temporary.hidden.contains(&name.name)
+                {
+                    let message = format!(
+                        "\"{name}\" could mean \"{}\" or the caller's temporary table, which a SECURITY DEFINER \
+                         procedure cannot use; name the schema, or rename one of them",
+                        object.full_name()
+                    );
+                    return Err(Error::new(SqlState::DUPLICATE_TABLE, message));
+                }
+                return Ok(Some(Found::Stored(object)));
+            } else if name.schema.is_some()
+                && let Some(schema) = transaction.external_schema(schema).await?.filter(|it| it.remote.is_some())
+            {
+                return Ok(Some(Found::Remote(schema, name.name.clone())));
+            }
         }
     }
     Ok(None)
+}
+
+pub(crate) fn only_read(schema: &ExternalSchema) -> Error {
+    let message = format!(
+        "schema \"{}\" is on another server, and is read-only: it can only be queried as it is now",
+        schema.name
+    );
+    Error::new(SqlState::FEATURE_NOT_SUPPORTED, message)
 }
 
 fn stored_name(schema: &str) -> &str {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::common::spawn_buffered;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::TryStreamExt;
 use mayfly_catalog::{Changes, DataFile, Error, Result, SqlState, Stamp, Table, TableId};
-use mayfly_dialect::{IntoSql, ResultColumn};
+use mayfly_dialect::{Foreign, IntoSql, ResultColumn};
 use mayfly_sources::{CopyExec, Unloading};
 use mayfly_stages::{Cut, Job, MAX_TASKS_PER_STAGE, Nodes, Policy};
 use mayfly_storage::{Change, ChangeExec, Edits, Rewrite, WriteExec, written_files};
@@ -25,6 +26,7 @@ use crate::result_cache::{Claim, Recording};
 use crate::statements::sync::Mirror;
 use crate::statements::unload;
 use crate::study::{Lesson, Study};
+use crate::training::Training;
 use crate::{RowSink, Rows, Session, Stats, Summary, Warehouse};
 
 /// A smaller load is not split among cores, so that it makes one file and keeps its order.
@@ -74,6 +76,7 @@ pub(crate) enum Destination {
         counted: bool,
     },
     Mirror(Mirror),
+    Model(Box<Training>),
     /// The files written take the place of `old`.
     Replace {
         table: TableId,
@@ -97,6 +100,20 @@ pub(crate) struct Placed {
 }
 
 impl Source {
+    pub async fn physical(&self, engine: &Engine, layout: Layout) -> Result<Plan> {
+        let (state, staged) = (&engine.state, matches!(layout, Layout::Stages(_)));
+        Ok(match self {
+            Self::Query(query, _) => state.query_planner().create_physical_plan(query, state).await.sql()?,
+            Self::Files(files, columns) => {
+                let split = staged || files.bytes() > SPLIT_LOAD_BYTES;
+                let files = files.with_partitions(if split { state.config().target_partitions() } else { 1 });
+                Arc::new(ProjectionExec::try_new(columns.clone(), Arc::new(files)).sql()?)
+            }
+            Self::Rewrite(rewrite) => rewrite.plan(state.task_ctx(), staged).await.sql()?,
+            Self::Cached(rows) => rows.clone(),
+        })
+    }
+
     pub fn study(&self) -> Option<&Study> {
         if let Self::Query(_, study) = self { Some(study) } else { None }
     }
@@ -178,20 +195,12 @@ impl Pipeline {
     }
 
     pub async fn physical(&self, engine: &Engine, layout: Layout) -> Result<Plan> {
-        let (state, staged) = (&engine.state, matches!(layout, Layout::Stages(_)));
-        let rows: Plan = match &self.source {
-            Source::Query(query, _) => state.query_planner().create_physical_plan(query, state).await.sql()?,
-            Source::Files(files, columns) => {
-                let split = staged || files.bytes() > SPLIT_LOAD_BYTES;
-                let files = files.with_partitions(if split { state.config().target_partitions() } else { 1 });
-                Arc::new(ProjectionExec::try_new(columns.clone(), Arc::new(files)).sql()?)
-            }
-            Source::Rewrite(rewrite) => rewrite.plan(state.task_ctx(), staged).await.sql()?,
-            Source::Cached(rows) => rows.clone(),
-        };
+        let (rows, staged) = (self.source.physical(engine, layout).await?, matches!(layout, Layout::Stages(_)));
         let rows = if let Layout::Stages(partitions) = layout { colocate(rows, partitions).sql()? } else { rows };
         Ok(match &self.destination {
-            Destination::Client(..) | Destination::Cursor(..) | Destination::Replace { .. } => rows,
+            Destination::Client(..) | Destination::Cursor(..) | Destination::Model(_) | Destination::Replace { .. } => {
+                rows
+            }
             Destination::Files { unloading, .. } => unload::physical(unloading, rows, staged)?,
             Destination::Mirror(it) => Arc::new(WriteExec::apart(it.table.clone(), it.stamp, rows)),
             Destination::Change { change, .. } => Arc::new(ChangeExec::plan(change.clone(), rows, staged)?),
@@ -214,7 +223,9 @@ impl Destination {
         sink: &mut dyn RowSink,
     ) -> Result<Summary> {
         let claim = if let Self::Client(_, claim) | Self::Cursor(_, claim) = self { claim.as_ref() } else { None };
-        let batches = execute_stream(plan, engine.state.task_ctx()).sql()?;
+        let (may_block, batches) = (Foreign::may_block(&plan), execute_stream(plan, engine.state.task_ctx()).sql()?);
+        // This task must stay free to be cancelled.
+        let batches = if may_block { spawn_buffered(batches, 1) } else { batches };
         let (recording, mut batches) = Recording::start(warehouse, claim, batches);
         let (mut count, mut stats, mut notice) = (0, Stats::default(), None);
         let (tag, columns) = match self {
@@ -266,6 +277,10 @@ impl Destination {
                 count = mirror.record(written(warehouse, batches).await?, changes);
                 (stats.files_scanned, stats.files_pruned) = (mirror.sources.len() as u64, mirror.unchanged);
                 (format!("COPY {count}"), Vec::new())
+            }
+            Self::Model(training) => {
+                notice = Box::pin(training.finish(warehouse, batches, changes)).await?;
+                ("CREATE MODEL".into(), Vec::new())
             }
             Self::Replace { table, old, tag } => {
                 let new = written(warehouse, batches).await?.concat();

@@ -1,6 +1,8 @@
 //! `plan`: runs a small statement whole, or makes the first wave of a large one.
 
-use mayfly_catalog::Result;
+use std::sync::Arc;
+
+use mayfly_catalog::{Principal, Result, Transaction};
 use mayfly_dialect::Statement;
 use mayfly_stages::{Assignment, Ticket};
 use serde::{Deserialize, Serialize};
@@ -82,13 +84,31 @@ impl Warehouse {
 
     /// A routine is never prepared, and that is where other statements are authorized. Says whether the user is a
     /// superuser.
-    async fn authorize_routine(&self, mut session: Session, request: &Request, statement: &Statement) -> Result<bool> {
-        let mut transaction = session.take_transaction(&self.newest().await?, "").await?;
-        let who = access::admit(&mut session, &transaction).await?;
-        let engine = Engine::new(self, &session, Layout::Local);
-        let mut context = Context::new(self, request, (&mut session, who), &engine, &mut transaction);
+    async fn authorize_routine(&self, session: Session, request: &Request, statement: &Statement) -> Result<bool> {
+        let mut aside = self.aside(session).await?;
+        let mut context = aside.context(self, request);
         context.authorize(statement).await?;
         context.require_workgroup(&context.session.workgroup()).await?;
-        Ok(session.is_superuser)
+        Ok(aside.session.is_superuser)
+    }
+
+    pub(crate) async fn aside(&self, mut session: Session) -> Result<Aside> {
+        let transaction = session.take_transaction(&self.newest().await?, "").await?;
+        let who = access::admit(&mut session, &transaction).await?;
+        Ok(Aside { engine: Engine::new(self, &session, Layout::Local), session, who, transaction })
+    }
+}
+
+/// A copy of a session and its transaction, for looking things up as a statement would.
+pub(crate) struct Aside {
+    session: Session,
+    who: Arc<Principal>,
+    engine: Engine,
+    transaction: Transaction,
+}
+
+impl Aside {
+    pub fn context<'a>(&'a mut self, warehouse: &'a Warehouse, request: &'a Request) -> Context<'a> {
+        Context::new(warehouse, request, (&mut self.session, self.who.clone()), &self.engine, &mut self.transaction)
     }
 }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use mayfly_catalog::{
-    Column, Error, Materialization, Object, OpenShare, Policy, Principal, Result, SharedDatabase, SqlState,
-    TEMP_SCHEMA, Table, Transaction, View, ViewSource,
+    Column, Error, ExternalSchema, Materialization, Object, OpenShare, Policy, Principal, Result, SharedDatabase,
+    SqlState, System, TEMP_SCHEMA, Table, Transaction, View, ViewSource,
 };
 use mayfly_dialect::{
-    Directory, Environment, Functions, Guard, Lookup, MAX_VIEW_DEPTH, Named, Query, Relations, TableName, ViewQuery,
-    in_view, parse_view,
+    Directory, Environment, Functions, Guard, Lookup, MAX_VIEW_DEPTH, NameCase, Named, Query, Relation, Relations,
+    TableName, ViewQuery, in_view, parse_view,
 };
+use mayfly_remote::Database;
 use mayfly_storage::StoredTable;
 use uuid::Uuid;
 
@@ -20,7 +21,7 @@ use crate::functions::Caller;
 use crate::names::{self, Found};
 use crate::statements::Context;
 use crate::system::{INFORMATION_SCHEMA, PG_CATALOG, Source};
-use crate::{Session, Warehouse, access};
+use crate::{Session, Warehouse, access, federated, streams};
 
 const TABLES_AT_ONCE: usize = 16;
 const SYSTEM_FIRST: [&str; 3] = [PG_CATALOG, INFORMATION_SCHEMA, TEMP_SCHEMA];
@@ -133,6 +134,9 @@ pub(crate) struct Resolver<'a> {
     loaded: HashMap<Uuid, (Named, usize)>,
     /// A statement sees all tables of a shared database as of one commit.
     shares: HashMap<Uuid, OpenShare>,
+    /// And all tables of a schema from Postgres or MySQL as of one moment.
+    databases: HashMap<Uuid, Arc<Database>>,
+    is_materializing: bool,
 }
 
 impl<'a> Resolver<'a> {
@@ -158,6 +162,8 @@ impl<'a> Resolver<'a> {
             path,
             loaded,
             shares: HashMap::new(),
+            databases: HashMap::new(),
+            is_materializing: false,
         }
     }
 
@@ -178,6 +184,11 @@ impl<'a> Resolver<'a> {
         if let Found::Stored(object) = &found {
             relations.guards.extend(self.guard(reader, object, false).await?.map(|guard| (name.clone(), guard)));
         }
+        if let Found::Remote(schema, _) = &found
+            && !self.is_in_policy
+        {
+            access::require_usage(self.transaction, reader, Some(&schema.name)).await?;
+        }
         let (named, depth) = self.load(found).await?;
         relations.insert(name, named);
         Ok(depth)
@@ -196,13 +207,15 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// A materialized view's query, and the ids of all that it reads, through other views too.
-    pub async fn query_to_materialize(mut self, view: &Arc<View>) -> Result<(Arc<ViewQuery>, BTreeSet<Uuid>)> {
+    /// A materialized view's query, and the ids of all that it reads, through other views too. Says whether it reads a
+    /// database.
+    pub async fn query_to_materialize(mut self, view: &Arc<View>) -> Result<(Arc<ViewQuery>, BTreeSet<Uuid>, bool)> {
+        self.is_materializing = true;
         let (query, _) = self.load_view(view).await?;
         if self.source.is_some() || !self.lookups.is_empty() {
             return Err(Error::unsupported("a materialized view of system tables or catalog functions"));
         }
-        Ok((query, self.loaded.into_keys().collect()))
+        Ok((query, self.loaded.into_keys().collect(), !self.databases.is_empty()))
     }
 
     /// Those that it has now.
@@ -232,6 +245,7 @@ impl<'a> Resolver<'a> {
             let object = match found {
                 Found::Stored(object) => object,
                 Found::Shared(database, name) => return Ok((self.load_shared(&database, &name).await?, 0)),
+                Found::Remote(schema, name) => return Ok((Named::Table(self.load_remote(schema, &name).await?), 0)),
                 Found::System(table) => {
                     self.transaction.keep_snapshot();
                     let source = self
@@ -306,6 +320,24 @@ impl<'a> Resolver<'a> {
         Ok(Named::Table(StoredTable::relation(Arc::new(table), files)))
     }
 
+    async fn load_remote(&mut self, schema: Arc<ExternalSchema>, name: &str) -> Result<Relation> {
+        let remote = schema.remote.clone().filter(|_| !self.is_past).ok_or_else(|| names::only_read(&schema))?;
+        let (id, full_name) = (schema.id, format!("{}.{name}", schema.name));
+        if remote.system == System::Kafka {
+            let is_for_view = self.is_materializing || !self.with_rows && !self.path.is_empty();
+            return if is_for_view && self.path.len() == 1 {
+                streams::relation()
+            } else {
+                Err(streams::only_in_view(&full_name))
+            };
+        }
+        if !self.databases.contains_key(&id) {
+            self.databases.insert(id, Database::open(schema, remote, self.session.statement_timeout()).await?);
+        }
+        let (reader, case) = ((!self.is_explaining).then_some(self.warehouse), NameCase::of(&self.session.settings));
+        federated::relation(reader, self.databases[&id].clone(), (name, &full_name), case).await
+    }
+
     /// Whether it has been replaced since. Its owner and its grants answer only for the text that it has now.
     async fn is_outdated(&self, view: &View) -> Result<bool> {
         let Some(Object::View(now)) = self.transaction.present().object(view.id).await? else { return Ok(false) };
@@ -336,7 +368,7 @@ impl<'a> Resolver<'a> {
         self.path.push(view.id);
         for name in query.tables() {
             let found = match view.source(name.schema.as_deref(), &name.name).filter(|_| name.database.is_none()) {
-                Some(source) => Found::Stored(source_of(self.transaction, source, &name).await?),
+                Some(source) => source_of(self.transaction, source, &name).await?,
                 // A late-binding view gives each name its schema. A bound one has a source for all but a system table
                 // and a path into a SUPER value.
                 None => {
@@ -355,7 +387,12 @@ impl<'a> Resolver<'a> {
 }
 
 /// What a name in a bound view's query stands for now.
-pub(crate) async fn source_of(transaction: &mut Transaction, source: &ViewSource, name: &TableName) -> Result<Object> {
+pub(crate) async fn source_of(transaction: &mut Transaction, source: &ViewSource, name: &TableName) -> Result<Found> {
+    if source.through == Some(source.id)
+        && let Some(schema) = transaction.external_schema(source.id).await?
+    {
+        return Ok(Found::Remote(schema, source.name.clone()));
+    }
     // Other sessions cannot see a temporary view, and so it does not stop them from dropping its tables.
     let object = match (transaction.object_by_id(source.id).await?, source.through) {
         (Some(Object::External(table)), Some(schema)) => {
@@ -363,7 +400,7 @@ pub(crate) async fn source_of(transaction: &mut Transaction, source: &ViewSource
         }
         (object, _) => object,
     };
-    object.ok_or_else(|| {
+    object.map(Found::Stored).ok_or_else(|| {
         Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" has been dropped; replace the view"))
     })
 }

@@ -14,6 +14,11 @@ use serde::{Deserialize, Serialize};
 pub trait RowSink: Send {
     async fn rows(&mut self, rows: Rows) -> Result<()>;
 
+    /// Takes what a procedure says as it runs. If it does not, that comes with the summary.
+    async fn message(&mut self, _level: &'static str, _text: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Once it is, the statement may end without making its other rows.
     fn is_satisfied(&self) -> bool {
         false

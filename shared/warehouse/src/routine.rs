@@ -1,4 +1,4 @@
-//! A statement that runs other statements, such as EXECUTE PIPELINE.
+//! A statement that runs other statements, such as EXECUTE PIPELINE or CALL.
 //!
 //! ```text
 //! plan ─► program ─► inner plan ─► program ─► inner plan ─► wave ─► inner merge ─► program ─► done
@@ -13,8 +13,9 @@
 
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use mayfly_catalog::{Error, Result, SqlState};
+use mayfly_catalog::{Error, Result, SqlState, Store, decode, encode};
 use mayfly_dialect::{CopyJob, PipelineStatement, ResultColumn, Statement};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -23,13 +24,14 @@ use crate::commit::BLOCK_LEASE;
 use crate::jobs::JobRun;
 use crate::merge::{Stored, scratch_folder};
 use crate::pipelines::Execute;
-use crate::upkeep::Unread;
+use crate::procedures::{Call, Catch};
 use crate::{Assignment, Request, RowSink, Rows, Session, Stats, Step, Summary, Ticket, Warehouse};
 
 /// Nobody renews locks while workers run a wave. This many run at once, and each for less than the lease.
 const TASKS_AT_ONCE: usize = 40;
 const TASKS_LEASE: Duration = Duration::from_secs(20 * 60);
-const MAX_NOTICES: usize = 20;
+const MAX_NOTICES: usize = 100;
+const NOTICE_BYTES: usize = 1024;
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +49,7 @@ enum Program {
     Job(JobRun),
     /// With the caller's session, which it leaves as it is.
     Pipeline(Execute, Box<Session>),
+    Call(Box<Call>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,12 +57,15 @@ pub(crate) struct Scene {
     pub request: Request,
     /// That of the inner statements.
     pub session: Session,
+    pub catch: Catch,
 }
 
 pub(crate) enum Next {
     Run(Request),
     /// Ask the program again.
     Again,
+    /// Tell the client this, at this level.
+    Say(&'static str, String),
     /// Cells are as Postgres prints them.
     Done(Vec<Vec<Option<String>>>),
 }
@@ -74,9 +80,10 @@ impl Routine {
             Statement::Pipeline(PipelineStatement::Execute(name, execution)) => {
                 Program::Pipeline(Execute::new(name, execution, session), Box::new(session.clone()))
             }
+            Statement::Call(_) => Program::Call(Box::new(Call::new(session))),
             _ => return None,
         };
-        let scene = Scene { request: request.clone(), session: session.clone() };
+        let scene = Scene { request: request.clone(), session: session.clone(), catch: Catch::default() };
         Some(Box::new(Self { program, scene, last: None, stats: Stats::default(), notices: Vec::new() }))
     }
 
@@ -98,7 +105,8 @@ impl Routine {
     ) -> BoxFuture<'a, Result<Step>> {
         Box::pin(async move {
             let holder = self.scene.request.id.clone();
-            let reached = warehouse.holding(Some((&holder, BLOCK_LEASE)), Box::pin(self.advance(warehouse, wave)));
+            let reached =
+                warehouse.holding(Some((&holder, BLOCK_LEASE)), Box::pin(self.advance(warehouse, wave, sink)));
             match reached.await {
                 Ok(Reached::Wave(inner, tasks)) => {
                     let lease = (TASKS_LEASE * tasks.len().div_ceil(TASKS_AT_ONCE) as u32).max(BLOCK_LEASE * 4);
@@ -109,23 +117,30 @@ impl Routine {
                 }
                 Ok(Reached::End(rows)) => {
                     warehouse.unlock(&holder).await;
-                    self.answer(rows, after, sink).await.map(Step::Done)
+                    self.answer(warehouse, rows, after, sink).await.map(Step::Done)
                 }
                 // The step will be tried again, and nobody else may begin meanwhile.
                 Err(error) if is_passing(&error) && self.scene.request.base.is_some() => Err(error),
                 Err(error) => {
                     warehouse.fail(&mut self.scene.session).await;
                     warehouse.unlock(&holder).await;
-                    Err(error)
+                    self.give_up(warehouse, after).await.and(Err(error))
                 }
             }
         })
     }
 
-    async fn advance(&mut self, warehouse: &Warehouse, wave: Option<(Ticket, &[Result<Ticket>])>) -> Result<Reached> {
+    async fn advance(
+        &mut self,
+        warehouse: &Warehouse,
+        wave: Option<(Ticket, &[Result<Ticket>])>,
+        sink: &mut dyn RowSink,
+    ) -> Result<Reached> {
         let started = Instant::now();
         let mut step = match wave {
-            Some((job, outputs)) => Some(warehouse.merge(&mut self.scene.session, &job, outputs, &mut Unread).await),
+            Some((job, outputs)) => {
+                Some(warehouse.merge(&mut self.scene.session, &job, outputs, &mut self.scene.catch).await)
+            }
             None => None,
         };
         loop {
@@ -134,7 +149,7 @@ impl Routine {
                 Some(Ok(Step::Done(summary))) => {
                     self.stats += summary.stats;
                     self.notices.extend(summary.notices.into_iter().take(MAX_NOTICES - self.notices.len()));
-                    self.last = Some(Ok(summary.tag));
+                    (self.last, self.scene.catch.columns) = (Some(Ok(summary.tag)), summary.columns);
                 }
                 Some(Err(error)) if is_passing(&error) => return Err(error),
                 Some(Err(error)) => self.last = Some(Err(error)),
@@ -148,16 +163,22 @@ impl Routine {
             let next = match &mut self.program {
                 Program::Job(job) => job.next(warehouse, scene, last).await?,
                 Program::Pipeline(execute, _) => execute.next(warehouse, scene, last).await?,
+                Program::Call(call) => call.next(warehouse, scene, last).boxed().await?,
             };
             warehouse.progress.set_committing(false);
             // A server that has a stack gives it the inner statements one by one, and never the routine.
             let has_stack = warehouse.stack.is_some();
             match next {
                 Next::Done(rows) => return Ok(Reached::End(rows)),
-                Next::Again if has_stack || started.elapsed() < warehouse.options.routine_step => {}
-                Next::Again => return Ok(Reached::Wave(None, Vec::new())),
+                Next::Again => {}
+                Next::Say(level, mut text) => {
+                    if !sink.message(level, &text).await? && self.notices.len() < MAX_NOTICES {
+                        text.truncate(text.floor_char_boundary(NOTICE_BYTES));
+                        self.notices.push(if level == "WARNING" { format!("{level}: {text}") } else { text });
+                    }
+                }
                 Next::Run(request) => {
-                    let (session, sink) = (&mut self.scene.session, &mut Unread);
+                    let (session, sink) = (&mut self.scene.session, &mut self.scene.catch);
                     session.is_inner = true;
                     step = Some(match has_stack {
                         true => Box::pin(warehouse.run_to_end(session, &request, sink)).await.map(Step::Done),
@@ -165,11 +186,28 @@ impl Routine {
                     });
                 }
             }
+            if step.is_none() && !has_stack && started.elapsed() >= warehouse.options.routine_step {
+                return Ok(Reached::Wave(None, Vec::new()));
+            }
         }
+    }
+
+    /// What a procedure has committed stays, also of the session. A step gives back no session with an error, so it is stored.
+    async fn give_up(mut self, warehouse: &Warehouse, after: &mut Session) -> Result<()> {
+        let Program::Call(call) = &mut self.program else { return Ok(()) };
+        if call.leaves_session() {
+            *after = Session { is_inner: after.is_inner, ..self.scene.session };
+            if self.scene.request.base.is_some() {
+                warehouse.store().put_scratch(&left_key(&self.scene.request), encode(after)?).await?;
+            }
+        }
+        call.clear_up(warehouse, after).await;
+        Ok(())
     }
 
     async fn answer(
         self,
+        warehouse: &Warehouse,
         rows: Vec<Vec<Option<String>>>,
         after: &mut Session,
         sink: &mut dyn RowSink,
@@ -180,6 +218,14 @@ impl Routine {
                 (JobRun::TAG, JobRun::columns(), session)
             }
             Program::Pipeline(_, caller) => (Execute::TAG, Execute::columns(), *caller),
+            Program::Call(mut call) => {
+                let (columns, row) = call.answer(&self.scene.session)?;
+                call.clear_up(warehouse, &self.scene.session).await;
+                if let Some(row) = row {
+                    sink.rows(row).await?;
+                }
+                (Call::TAG, columns, Session { is_inner: after.is_inner, ..self.scene.session })
+            }
         };
         if !rows.is_empty() {
             sink.rows(Rows::from_text(&columns, &rows, session.style())?).await?;
@@ -210,6 +256,15 @@ impl Scene {
         }
         Ok(is_ours)
     }
+}
+
+/// The session that a CALL has left, if it has failed.
+pub(crate) async fn left_session(store: &Store, request: &Request) -> Result<Option<Session>> {
+    store.get(&left_key(request)).await?.map(|stored| decode(&stored)).transpose()
+}
+
+fn left_key(request: &Request) -> String {
+    format!("{}/left", scratch_folder(request))
 }
 
 /// Whether it says nothing about the statement that it ended. No program sees such an error.

@@ -34,6 +34,8 @@ pub struct Session {
     pub(crate) user_id: u32,
     /// The name and id of the superuser who logged in, after SET SESSION AUTHORIZATION.
     pub(crate) login: Option<(String, u32)>,
+    /// Who has called the SECURITY DEFINER procedure that its statements are in.
+    pub(crate) invoker: Option<String>,
     /// As its last statement found them: whether the user is a superuser, and the schemas of the search path that they
     /// may not use. Every statement looks again.
     pub(crate) is_superuser: bool,
@@ -95,6 +97,7 @@ impl Default for Session {
             user: ADMIN.into(),
             user_id: ADMIN_ID,
             login: None,
+            invoker: None,
             is_superuser: true,
             unusable: Vec::new(),
             prepared: BTreeMap::new(),

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bill::Bill;
 use crate::journal::{Class, Deed, Entry, Payer, Query};
+use crate::procedures::Message;
 use crate::timeline::Timeline;
 use crate::tuning::Observed;
 use crate::workgroups::LEASE;
@@ -37,6 +38,9 @@ pub(crate) struct Tab {
     timeline: Mutex<Timeline>,
     /// The predicted time of the plans that it has run, and what they have asked of their tables.
     lessons: Mutex<(Option<Duration>, Vec<Observed>)>,
+    messages: Mutex<Vec<Message>>,
+    /// Folders that are of no use once it has ended.
+    pub litter: Mutex<Vec<String>>,
 }
 
 /// What one step of a statement passes to the next. It travels in states, so it says nothing of who runs what.
@@ -70,9 +74,9 @@ impl Tab {
                 workgroup = newest.workgroup(name).await?;
             }
         }
-        let (key, workgroup, (marks, timeline, lessons)) =
+        let (key, workgroup, (marks, timeline, lessons, messages, litter)) =
             (checksum(id.as_bytes()), workgroup.unwrap_or_default(), Default::default());
-        Ok(Arc::new(Self { id, key, payer, workgroup, is_lasting, marks, timeline, lessons }))
+        Ok(Arc::new(Self { id, key, payer, workgroup, is_lasting, marks, timeline, lessons, messages, litter }))
     }
 
     pub fn marks(&self) -> Marks {
@@ -101,6 +105,7 @@ impl Tab {
         let query = Query {
             predicted,
             observed,
+            messages: std::mem::take(&mut self.messages.lock()),
             id: load.map_or(own_id, u64::from),
             statement: self.id.clone(),
             text: cut(sql, TEXT_BYTES),
@@ -134,6 +139,14 @@ impl Warehouse {
         if let Some(tab) = &self.tab {
             tab.timeline.lock().append(timeline);
         }
+    }
+
+    pub(crate) fn show_messages(&self, messages: Vec<Message>) {
+        self.tab.iter().for_each(|tab| tab.messages.lock().extend(messages.iter().cloned()));
+    }
+
+    pub(crate) fn leave_litter(&self, folder: Option<String>) {
+        self.tab.iter().for_each(|tab| tab.litter.lock().extend(folder.clone()));
     }
 
     pub(crate) fn show_lesson(&self, predicted: Duration, observed: Option<Observed>) {

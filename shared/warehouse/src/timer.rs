@@ -11,12 +11,14 @@ use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use crate::Warehouse;
-use crate::agenda::{self, Errand};
+use crate::agenda::{self, Errand, Kind};
 use crate::execution::RunId;
 use crate::pipelines::{self, Board};
 use crate::upkeep::Unread;
 
 const ERRANDS_AT_ONCE: usize = 8;
+/// A stream that has failed is not tried again sooner.
+const STREAM_PAUSE: Duration = Duration::from_secs(10);
 
 /// Dropping it cuts off what it runs, which the next timer takes up again.
 pub struct Timer {
@@ -103,7 +105,10 @@ pub(crate) fn envelope(event: &PipelineEvent) -> Value {
 }
 
 async fn run(warehouse: Warehouse, errand: Errand, places: Arc<Semaphore>) -> (Uuid, Option<Error>) {
-    let _place = places.acquire().await;
+    if errand.kind == Kind::Stream && !warehouse.has_events(errand.subject).await {
+        return (errand.subject, None);
+    }
+    let place = places.acquire().await;
     let running = async {
         let Some((mut session, sql)) = warehouse.script_of(errand, None).await? else { return Ok(()) };
         warehouse.execute(&mut session, &sql, &mut Unread, &Progress::default()).await.map(drop)
@@ -112,5 +117,9 @@ async fn run(warehouse: Warehouse, errand: Errand, places: Arc<Semaphore>) -> (U
         Ok(()) => None,
         Err(error) => warehouse.note_setback(errand, error.clone()).await.unwrap_or(Some(error)),
     };
+    drop(place);
+    if errand.kind == Kind::Stream && failure.is_some() {
+        tokio::time::sleep(STREAM_PAUSE).await;
+    }
     (errand.subject, failure)
 }

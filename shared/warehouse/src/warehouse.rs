@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use crate::bill::Prices;
 use crate::engine::Machine;
+use crate::events::Posting;
 use crate::execution::Scheduler;
 use crate::journal::{Entry, Journal};
 use crate::tab::Tab;
@@ -70,6 +71,8 @@ pub struct Warehouse {
     /// That of the connection whose statements it runs, or else of the process.
     pub(crate) pid: i32,
     pub(crate) stdin: Option<Arc<dyn Stdin>>,
+    /// The batch of events that its COPY is for.
+    pub(crate) posting: Option<Arc<Posting>>,
     /// What a statement's first attempt begins on, if the caller has just had to read it.
     pub(crate) read_ahead: Arc<Mutex<Option<Snapshot>>>,
     pub(crate) journal: Arc<Journal>,
@@ -97,6 +100,7 @@ impl Warehouse {
             backends: Arc::default(),
             pid: std::process::id() as i32,
             stdin: None,
+            posting: None,
             read_ahead: Arc::default(),
             journal: Arc::default(),
             tab: None,

@@ -151,13 +151,17 @@ impl Connection {
             };
             match event {
                 Event::Rows(rows) => flow.pending = Some(self.backend.warehouse().hold(rows)?),
+                Event::Message(level, text) => {
+                    self.wire.inform(level, text)?;
+                    self.wire.flush().await?;
+                }
                 Event::Upload(upload) => {
                     flow.begin(&[], &mut self.wire.output)?;
                     self.receive(upload).await?;
                 }
                 Event::Done(outcome) => {
                     let summary = outcome?;
-                    summary.notices.into_iter().try_for_each(|notice| self.wire.inform(notice))?;
+                    summary.notices.into_iter().try_for_each(|notice| self.wire.inform("INFO", notice))?;
                     flow.begin(&summary.columns, out)?;
                     flow.copy.as_ref().map(|copy| copy.end(out)).transpose()?;
                     return Ok(Step::Done(summary.tag));

@@ -29,6 +29,8 @@ pub struct Runner {
 
 pub enum Event {
     Rows(Rows),
+    /// What a procedure says, and at which level.
+    Message(&'static str, String),
     /// COPY FROM STDIN waits for its file.
     Upload(Upload),
     Done(Result<Summary>),
@@ -165,6 +167,14 @@ impl RowSink for Client {
         self.events.send((Event::Rows(rows), Some(more))).await.map_err(|_| abandoned())?;
         self.is_satisfied = asked.await.is_err();
         Ok(())
+    }
+
+    async fn message(&mut self, level: &'static str, text: &str) -> Result<bool> {
+        // Unless it waits, the statement's end could pass it.
+        let (more, taken) = oneshot::channel();
+        self.events.send((Event::Message(level, text.into()), Some(more))).await.map_err(|_| abandoned())?;
+        _ = taken.await;
+        Ok(true)
     }
 
     fn is_satisfied(&self) -> bool {

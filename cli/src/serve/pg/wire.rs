@@ -132,8 +132,8 @@ impl Wire {
         self.send(NoticeResponse::new(fields("WARNING", warning)))
     }
 
-    pub fn inform(&mut self, message: String) -> Result<()> {
-        self.send(NoticeResponse::new(fields("INFO", &Error::new(SqlState::SUCCESSFUL_COMPLETION, message))))
+    pub fn inform(&mut self, level: &str, message: String) -> Result<()> {
+        self.send(NoticeResponse::new(fields(level, &Error::new(SqlState::SUCCESSFUL_COMPLETION, message))))
     }
 
     pub fn report(&mut self, error: &Error) -> Result<()> {

@@ -6,6 +6,7 @@
 
 mod call;
 pub(crate) mod change;
+pub(crate) mod constant;
 mod correlation;
 mod cost;
 mod drawn_once;

@@ -1,8 +1,9 @@
-//! Calls of users' functions. A call is replaced by the function's expression, so a plan holds no trace of it.
+//! Calls of users' functions. That of one in SQL is replaced by its expression, so a plan holds no trace of it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast;
 use mayfly_catalog::{Error, Function, Result, SqlState, ViewCall};
@@ -13,6 +14,7 @@ use super::drawn_once::marked;
 use super::scope::{Field, Scope};
 use super::values::evaluate;
 use super::{Binder, Relations, grouping, refuse, subquery};
+use crate::foreign::{self, calls_lambda};
 use crate::functions::no_such_function;
 use crate::grammar::function::invalid;
 use crate::limits::{MAX_FUNCTION_DEPTH, too_complex};
@@ -30,6 +32,8 @@ pub struct Functions {
     pub called: Calls,
     /// For each of those, and for all that they may call in turn.
     pub bodies: HashMap<Uuid, Arc<(Body, Calls)>>,
+    /// The same for those of models: their predictors.
+    pub learnt: HashMap<Uuid, Bytes>,
 }
 
 /// What the names in calls stand for. A name that no user's function has is left out.
@@ -125,6 +129,12 @@ impl<'a> Binder<'a> {
             return Err(too_complex(format!("functions call one another more than {MAX_FUNCTION_DEPTH} deep")));
         }
         self.cost.charge(CALL_COST)?;
+        if !function.kind.is_sql() {
+            let converted =
+                args.into_iter().zip(&function.parameters).map(|(arg, (_, it))| arg.declared("an argument", *it));
+            let learnt = self.relations.functions.learnt.get(&function.id);
+            return foreign::call(function, converted.collect::<Result<_>>()?, learnt, &self.environment);
+        }
         let (mut values, mut fields) = (Vec::new(), Vec::new());
         for ((arg, (name, declared)), number) in args.into_iter().zip(&function.parameters).zip(1..) {
             let value = self.pinned(arg.declared(&format!("${number}"), *declared)?, scope)?;
@@ -155,13 +165,14 @@ impl<'a> Binder<'a> {
             refuse(&[(subquery::is_in(&value.expr), "a subquery in a function")])?;
             grouping::forbid_aggregates(&value.expr, "a function")?;
         }
-        if !value.can_become(function.returns.sql_type) {
-            let (declared, own) = (function.returns.sql_type, value.sql_type);
+        let returns = function.returns.ok_or_else(|| Error::internal("a procedure has no value"))?;
+        if !value.can_become(returns.sql_type) {
+            let (declared, own) = (returns.sql_type, value.sql_type);
             return Err(invalid(format!(
                 "it is declared to return {declared}, but its expression is of type {own}; cast it"
             )));
         }
-        value.declared("the result", function.returns)
+        value.declared("the result", returns)
     }
 
     /// A random argument must have one value however often the body names it. Where there is only one row it is drawn
@@ -172,7 +183,7 @@ impl<'a> Binder<'a> {
         }
         let has_one_row = scope.fields().is_empty() && scope.outer.is_none() && self.inlining.stack.is_empty();
         let reads_rows = |expr: &Expr| subquery::is_in(expr) || grouping::forbid_aggregates(expr, "").is_err();
-        if has_one_row && !reads_rows(&value.expr) {
+        if has_one_row && !reads_rows(&value.expr) && !calls_lambda(&value.expr) {
             return Ok(value.with_expr(lit(evaluate(value.expr.clone())?)));
         }
         self.inlining.marks += 1;

@@ -17,6 +17,7 @@ use super::from::one_row;
 use super::scope::{Field, Scope};
 use super::{Binder, Rows};
 use crate::error::syntax;
+use crate::foreign::calls_lambda;
 use crate::limits::MAX_RESULT_COLUMNS;
 use crate::rules::Typed;
 use crate::rules::coerce::unify;
@@ -66,7 +67,8 @@ impl Binder<'_> {
         });
         let fields = fields.collect_vec();
         for cell in columns.iter_mut().flatten() {
-            if cell.constant().is_none() && !super::subquery::is_in(&cell.expr) && !cell.expr.contains_outer() {
+            let takes_plan = |expr: &Expr| super::subquery::is_in(expr) || expr.contains_outer() || calls_lambda(expr);
+            if cell.constant().is_none() && !takes_plan(&cell.expr) {
                 cell.expr = datafusion::logical_expr::lit(evaluate(std::mem::take(&mut cell.expr))?);
             }
         }

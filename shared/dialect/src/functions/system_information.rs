@@ -57,11 +57,16 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "CURRENT_SCHEMAS(implicit)",
         "The search path's schemas that exist; if `implicit`, also those always searched.",
     ),
-    Function::rewrite(&["current_user", "user", "session_user", "current_role"], |call| {
+    Function::rewrite(&["current_user", "user", "current_role"], |call| {
         let user = call.environment.user.clone();
         name(call, &user)
     })
-    .doc("CURRENT_USER", "The name of the session's user."),
+    .doc("CURRENT_USER", "The name of the session's user or, in a SECURITY DEFINER procedure, of its owner."),
+    Function::rewrite(&["session_user"], |call| {
+        let user = call.environment.invoker.as_ref().unwrap_or(&call.environment.user).clone();
+        name(call, &user)
+    })
+    .doc("SESSION_USER", "The name of the session's user."),
     Function::rewrite(&["current_user_id"], |call| Ok(user_id(&call.takes(&[])?)))
         .doc("CURRENT_USER_ID", "The id of the session's user."),
     Function::rewrite(&["has_database_privilege"], |call| privilege(call, Databases, "create temporary temp connect"))

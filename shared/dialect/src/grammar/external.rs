@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use mayfly_catalog::{Authority, Error, Result, Shape, SqlState, Storage};
+use mayfly_catalog::{Authority, Error, Remote, Result, Shape, SqlState, Storage};
 
 use super::words::Words;
-use super::{Query, external_types, tokens};
+use super::{Query, external_types, remote, tokens};
 use crate::error::syntax;
 use crate::hive::{self, FileFormat};
-use crate::{IntoSql, MAX_NAME_BYTES, TableName, authority};
+use crate::{IntoSql, MAX_NAME_BYTES, RemoteOption, TableName, authority};
 
 #[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum External {
     CreateSchema(CreateExternalSchema),
+    AlterSchema(String, Vec<RemoteOption>),
     CreateTable(Box<CreateExternalTable>),
     Show { name: TableName, with_partitions: bool },
 }
@@ -27,6 +28,7 @@ pub struct CreateExternalSchema {
     pub database: String,
     pub creates_database: bool,
     pub authority: Authority,
+    pub remote: Option<Remote>,
 }
 
 #[derive(Debug, Clone)]
@@ -61,7 +63,7 @@ pub enum ExternalChange {
 /// Columns and their values.
 pub type PartitionSpec = Vec<(String, Option<String>)>;
 
-const OTHER_SOURCES: &[&str] = &["HIVE METASTORE", "KAFKA", "KINESIS", "MSK", "MYSQL", "POSTGRES", "REDSHIFT"];
+const OTHER_SOURCES: &[&str] = &["HIVE METASTORE", "KINESIS", "REDSHIFT"];
 const AUTHORITY: [&str; 6] =
     ["REGION", "IAM_ROLE", "CREDENTIALS", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"];
 /// The clauses of ROW FORMAT DELIMITED, and the SerDe's properties that they set.
@@ -77,6 +79,8 @@ const DELIMITED: [(&str, &str); 6] = [
 pub(super) fn parse(parser: &mut Parser) -> Result<Option<External>> {
     Ok(Some(if parser.eat("CREATE EXTERNAL SCHEMA") {
         External::CreateSchema(schema(parser)?)
+    } else if parser.eat("ALTER EXTERNAL SCHEMA") {
+        External::AlterSchema(parser.schema_name()?, remote::options(parser)?)
     } else if parser.eat("CREATE EXTERNAL TABLE") {
         let start = parser.index();
         let table = table(parser)?;
@@ -125,6 +129,9 @@ fn schema(parser: &mut Parser) -> Result<CreateExternalSchema> {
     let mut schema = CreateExternalSchema { name, if_not_exists, ..Default::default() };
     parser.require("FROM")?;
     parser.refuse("CREATE EXTERNAL SCHEMA FROM ", OTHER_SOURCES)?;
+    if let Some((remote, authority)) = remote::server(parser)? {
+        return Ok(CreateExternalSchema { remote: Some(remote), authority, ..schema });
+    }
     parser.eat("DATA CATALOG");
     loop {
         parser.refuse("CREATE EXTERNAL SCHEMA with ", &["CATALOG_ID", "SECRET_ARN", "URI"])?;

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use mayfly_catalog::{Error, PolicyKind, Power, Privilege, Result};
+use mayfly_catalog::{Error, Language, PolicyKind, Power, Privilege, Result};
 use strum::IntoEnumIterator;
 
 use super::function::signature;
@@ -16,13 +16,8 @@ use crate::{IntoSql, Signature, TableName};
 const DEFAULT_ROLE: &str = "default";
 
 /// Redshift's system permissions for what Mayfly does not have.
-#[rustfmt::skip]
-const REFUSED_POWERS: &[&str] = &[
-    "CREATE LIBRARY", "DROP LIBRARY", "CREATE MODEL", "DROP MODEL", "CREATE OR REPLACE PROCEDURE", "DROP PROCEDURE",
-    "CREATE OR REPLACE EXTERNAL FUNCTION",
-];
-const REFUSED_OBJECTS: &[&str] =
-    &["EXTERNAL TABLE", "EXTERNAL SCHEMA", "MODEL", "PROCEDURE", "ALL PROCEDURES", "COPY JOB", "TEMPLATE"];
+const REFUSED_POWERS: &[&str] = &["CREATE LIBRARY", "DROP LIBRARY"];
+const REFUSED_OBJECTS: &[&str] = &["EXTERNAL TABLE", "COPY JOB", "TEMPLATE"];
 
 #[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Grants {
@@ -58,7 +53,8 @@ pub struct Wanted {
 pub enum Securable {
     Databases(Vec<String>),
     Workgroups(Vec<String>),
-    Language,
+    Languages(Vec<Language>),
+    Models(Vec<TableName>),
     Schemas(Vec<String>),
     Relations(Vec<TableName>),
     Functions(Vec<Signature>),
@@ -82,6 +78,7 @@ pub enum Class {
     Schemas,
     Tables,
     Functions,
+    Procedures,
 }
 
 #[derive(Debug, Clone)]
@@ -164,7 +161,7 @@ fn granting(parser: &mut Parser, creators: Option<Creators>, preposition: &str) 
             return Err(Error::unsupported("REVOKE ASSUMEROLE ON default, where grants on locations decide,"));
         }
         parser.require("FOR")?;
-        parser.refuse("ASSUMEROLE FOR ", &["EXTERNAL FUNCTION", "CREATE MODEL"])?;
+        parser.refuse("ASSUMEROLE FOR ", &["CREATE MODEL"])?;
         *uses = parser.list(wanted)?;
     }
     Ok(Granting { gift, recipients, option, cascade: is_revoke && parser.cascade() })
@@ -177,6 +174,9 @@ fn gift(parser: &mut Parser, creators: Option<Creators>) -> Result<Gift> {
             return parser.list(|parser| parser.require("ROLE").and_then(|()| role_name(parser))).map(Gift::Roles);
         } else if parser.eat("ASSUMEROLE ON") {
             return Ok(Gift::Privileges(Vec::new(), Securable::IamRoles(parser.list(iam_role)?)));
+        } else if parser.eat("CREATE MODEL") {
+            let usage = Wanted { privilege: Some(Privilege::Usage), columns: Vec::new() };
+            return Ok(Gift::Privileges(vec![usage], Securable::Languages(vec![Language::Mlfunc])));
         } else if Power::iter().any(|power| parser.sees(&power.to_string())) {
             return parser.list(power).map(Gift::Powers);
         }
@@ -219,10 +219,15 @@ fn wanted(parser: &mut Parser) -> Result<Wanted> {
 }
 
 fn class(parser: &mut Parser, has_schemas: bool) -> Result<Class> {
-    parser.refuse("a grant on ", &["PROCEDURES", "LANGUAGES", "COPY JOBS", "TEMPLATES"])?;
-    let classes = [("TABLES", Class::Tables), ("FUNCTIONS", Class::Functions), ("SCHEMAS", Class::Schemas)];
-    let found = classes[..2 + usize::from(has_schemas)].iter().find(|(word, _)| parser.eat(word));
-    found.map_or_else(|| parser.unexpected("TABLES or FUNCTIONS"), |(_, class)| Ok(*class))
+    parser.refuse("a grant on ", &["LANGUAGES", "COPY JOBS", "TEMPLATES"])?;
+    let classes = [
+        ("TABLES", Class::Tables),
+        ("FUNCTIONS", Class::Functions),
+        ("PROCEDURES", Class::Procedures),
+        ("SCHEMAS", Class::Schemas),
+    ];
+    let found = classes[..3 + usize::from(has_schemas)].iter().find(|(word, _)| parser.eat(word));
+    found.map_or_else(|| parser.unexpected("TABLES, FUNCTIONS or PROCEDURES"), |(_, class)| Ok(*class))
 }
 
 fn scoped(parser: &mut Parser) -> Result<Securable> {
@@ -253,14 +258,16 @@ fn securable(parser: &mut Parser) -> Result<Securable> {
         let message = "a grant on a datashare is not supported; give the consumer what SHOW DATASHARE POLICY prints";
         Err(Error::new(mayfly_catalog::SqlState::FEATURE_NOT_SUPPORTED, message))
     } else if parser.eat("LANGUAGE") {
-        match parser.name()?.as_str() {
-            "sql" => Ok(Securable::Language),
-            other => Err(Error::unsupported(format!("LANGUAGE {other}"))),
-        }
-    } else if parser.eat("SCHEMA") {
+        let language = |name: String| name.parse().map_err(|_| Error::unsupported(format!("LANGUAGE {name}")));
+        parser.list(|parser| language(parser.name()?)).map(Securable::Languages)
+    } else if parser.eat("SCHEMA") || parser.eat("EXTERNAL SCHEMA") {
         parser.list(Words::schema_name).map(Securable::Schemas)
     } else if parser.eat("FUNCTION") {
-        parser.list(signature).map(Securable::Functions)
+        parser.list(|parser| signature(parser, false)).map(Securable::Functions)
+    } else if parser.eat("PROCEDURE") {
+        parser.list(|parser| signature(parser, true)).map(Securable::Functions)
+    } else if parser.eat("MODEL") {
+        parser.list(Words::table_name).map(Securable::Models)
     } else if parser.eat("LOCATION") {
         parser.list(Words::string).map(Securable::Locations)
     } else if parser.eat("ALL") {

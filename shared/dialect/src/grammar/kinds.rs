@@ -4,7 +4,7 @@ use strum::VariantNames;
 
 use super::{Control, Statement};
 use crate::{
-    Alteration, CopyJob, Cursor, Datashares, External, FunctionStatement, Grants, History, MaterializedViews,
+    Alteration, CopyJob, Cursor, Datashares, External, FunctionStatement, Grants, History, MaterializedViews, Models,
     PipelineStatement, Policies, Prepared, Roles, Tuning, Users, Verb, Workgroups,
 };
 
@@ -43,6 +43,7 @@ families! {
     Grants: Grants, it => it;
     History: History, it => it;
     MaterializedViews: MaterializedViews, it => it;
+    Models: Models, it => it;
     Pipeline: PipelineStatement, it => it;
     Policies: Policies, it => it;
     Prepared: Prepared, it => it;

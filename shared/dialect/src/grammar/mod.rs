@@ -17,14 +17,18 @@ pub(crate) mod function;
 pub(crate) mod grant;
 pub(crate) mod history;
 mod kinds;
+mod lambda;
 pub(crate) mod materialized;
+pub(crate) mod model;
 mod nesting;
 pub(crate) mod partiql;
 pub(crate) mod pipeline;
 pub(crate) mod policy;
 pub(crate) mod prepare;
+pub(crate) mod procedure;
 mod query;
 mod redshift;
+pub(crate) mod remote;
 pub(crate) mod role;
 pub(crate) mod schema;
 pub(crate) mod script;
@@ -45,9 +49,11 @@ pub(crate) mod view;
 mod words;
 pub(crate) mod workgroup;
 
+use std::collections::HashSet;
+
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 use mayfly_catalog::{Error, Result};
 
 pub use client_copy::CopyOut;
@@ -62,7 +68,6 @@ use crate::limits::MAX_BRACKETS;
 use crate::{Alter, Assignment, CreateView, IntoSql, NameCase, Subject, TableLayout, TableName, copy};
 
 #[derive(Debug, Clone, strum::IntoStaticStr, strum::VariantNames)]
-#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Statement {
     Query(Query),
     /// Of a statement that moves rows.
@@ -141,7 +146,10 @@ pub enum Statement {
     Publish(TableName),
     Unpublish(TableName),
     Control(Control),
+    /// Of a function or a procedure.
     Function(function::FunctionStatement),
+    Call(procedure::Call),
+    Models(model::Models),
     History(history::History),
     Cursor(cursor::Cursor),
     Prepared(prepare::Prepared),
@@ -178,7 +186,7 @@ impl RelationKind {
 
 /// Redshift's other statements, by their first words.
 #[rustfmt::skip]
-const REFUSED: &[&str] = &["CALL", "DESC", "DESCRIBE", "DISCARD", "USE"];
+const REFUSED: &[&str] = &["DESC", "DESCRIBE", "DISCARD", "USE"];
 
 /// What CREATE, ALTER and DROP apply to in Redshift.
 #[rustfmt::skip]
@@ -203,9 +211,28 @@ pub(crate) fn parse_expression(sql: &str) -> Result<ast::Expr> {
     parse_all(sql, NameCase::Folded, |parser| parser.parse_expr().sql())
 }
 
+/// Also says where operands start with a name.
+pub(crate) fn parse_with_operands(sql: &str, case: NameCase) -> Result<(Statement, HashSet<Location>)> {
+    parse_noting(sql, case, true, statement).map_err(|error| secrets::kept_from(error, sql))
+}
+
+pub(crate) fn parse_string(sql: &str) -> Result<String> {
+    parse_all(sql, NameCase::Folded, |parser| parser.string())
+}
+
 fn parse_all<T>(sql: &str, case: NameCase, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+    parse_noting(sql, case, false, rule).map(|(parsed, _)| parsed)
+}
+
+fn parse_noting<T>(
+    sql: &str,
+    case: NameCase,
+    notes_operands: bool,
+    rule: impl FnOnce(&mut Parser) -> Result<T>,
+) -> Result<(T, HashSet<Location>)> {
     let mut tokens = partiql::mark_iterations(spellings::respell(tokens::tokenize(sql, case)?));
     let mut dialect = Redshift::for_tokens(tokens.len());
+    dialect.operands = notes_operands.then(Default::default);
     dialect.reads_versions = history::mark_versions(&mut tokens);
     dialect.reads_prior = tokens.iter().any(|next| tokens::is_word(&next.token, "connect"));
     // One bracket may cost three levels: an expression, a query and a table.
@@ -213,7 +240,7 @@ fn parse_all<T>(sql: &str, case: NameCase, rule: impl FnOnce(&mut Parser) -> Res
     let parsed = rule(&mut parser)?;
     while parser.consume_token(&Token::SemiColon) {}
     match parser.peek_token_ref().token {
-        Token::EOF => Ok(parsed),
+        Token::EOF => Ok((parsed, dialect.operands.as_ref().map(|all| all.take()).unwrap_or_default())),
         _ => parser.unexpected("the end of the statement"),
     }
 }
@@ -251,6 +278,10 @@ fn statement(parser: &mut Parser) -> Result<Statement> {
         Ok(Statement::Workgroups(statement))
     } else if let Some(statement) = function::parse(parser)? {
         Ok(Statement::Function(statement))
+    } else if parser.eat("CALL") {
+        procedure::call(parser).map(Statement::Call)
+    } else if let Some(statement) = model::parse(parser)? {
+        Ok(Statement::Models(statement))
     } else if let Some(statement) = external::parse(parser)? {
         Ok(Statement::External(statement))
     } else if parser.sees_query() {

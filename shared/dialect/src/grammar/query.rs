@@ -61,6 +61,16 @@ impl Query {
         &self.calls
     }
 
+    /// Its one item, if it is a SELECT that has no clauses.
+    pub(crate) fn lone_expression(&self) -> Option<&ast::Expr> {
+        use ast::SelectItem::*;
+        let tree = self.tree.as_deref()?;
+        let SetExpr::Select(select) = tree.body.as_ref() else { return None };
+        let [item @ (UnnamedExpr(expr) | ExprWithAlias { expr, .. })] = &select.projection[..] else { return None };
+        // Any clause would print too.
+        (tree.to_string() == format!("SELECT {item}")).then_some(expr)
+    }
+
     /// How many of its items are calls of these functions, if it is a SELECT that has exactly one row.
     pub fn lone_calls(&self, functions: &[&str]) -> usize {
         let Some(ast::Query { body, limit_clause: None, fetch: None, .. }) = self.tree.as_deref() else { return 0 };

@@ -1,13 +1,14 @@
 //! Redshift's expression grammar: Postgres's, with its own escapes, precedences and a few more words.
 
 use std::any::TypeId;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 
 use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, Word};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, Word};
 
 use super::tokens::is_word;
 use super::words::Words;
@@ -21,11 +22,13 @@ pub(super) struct Redshift {
     pub(super) reads_versions: bool,
     /// Whether PRIOR is an operator, as it is beside CONNECT BY, and not a name.
     pub(super) reads_prior: bool,
+    /// Where operands start with a name, if that is wanted.
+    pub(super) operands: Option<RefCell<HashSet<Location>>>,
 }
 
 impl Redshift {
     pub(super) fn for_tokens(count: usize) -> Self {
-        Self { fuel: Cell::new(100_000 + 8 * count), reads_versions: false, reads_prior: false }
+        Self { fuel: Cell::new(100_000 + 8 * count), reads_versions: false, reads_prior: false, operands: None }
     }
 
     /// Reads a word that starts an operand, unless it is one that sqlparser has a rule for.
@@ -64,7 +67,10 @@ impl Redshift {
             | (ARRAY, Token::LBracket)
             | (_, Token::LParen | Token::SingleQuotedString(_)) => None,
             (_, Token::Word(Word { keyword: WITH | WITHOUT | PRECISION | VARYING, .. })) => None,
-            _ => Some(parser.parse_identifier().map(Expr::Identifier)),
+            _ => {
+                self.operands.iter().for_each(|all| _ = all.borrow_mut().insert(parser.peek_token_ref().span.start));
+                Some(parser.parse_identifier().map(Expr::Identifier))
+            }
         }
     }
 }

@@ -3,16 +3,18 @@
 //! Three things are checked where they are looked up, for all statements alike: USAGE on the schemas that they name,
 //! what their queries read, and CREATE where they make something. What does not exist passes, for the statement to report.
 
-use mayfly_catalog::{LANGUAGE_ID, Object, Power, Privilege, Result};
+use mayfly_catalog::{Function, FunctionKind, Language, Object, Power, Privilege, Result};
 use mayfly_dialect::{
     Alter, Alteration, Change, ColumnChange, CopyJob, Cursor, Datashares, Dml, External, FunctionStatement, Grants,
-    History, MaterializedViews, Owner, PipelineStatement, Policies, Prepared, RelationKind, Roles, SchemaChange,
-    ShareChange, Signature, Statement, Subject, TableName, Tuning, Users, Workgroups,
+    History, MaterializedViews, Models, Owner, PipelineStatement, Policies, Prepared, RelationKind, Roles,
+    SchemaChange, ShareChange, Statement, Subject, TableName, Tuning, Users, Workgroups,
 };
 
 use super::{relation, title_of_schema};
 use crate::names::{Found, column_of};
-use crate::statements::{Context, function};
+use crate::statements::{Context, function, model};
+
+const SERVERS: &str = "a schema from another server";
 
 impl Context<'_> {
     pub async fn authorize(&mut self, statement: &Statement) -> Result<()> {
@@ -26,6 +28,8 @@ impl Context<'_> {
             S::CreateTable { .. } | S::CreateTableAs { .. } | S::CreateView(_) | S::Unload(_) => Ok(()),
             // What they hold is authorized when it is prepared.
             S::Explain { .. } => Ok(()),
+            // It takes EXECUTE on the procedure that its arguments choose.
+            S::Call(_) => Ok(()),
             S::Cursor(Cursor::Declare { .. } | Cursor::Fetch { .. } | Cursor::Close(_)) => Ok(()),
             S::Prepared(Prepared::Prepare { .. } | Prepared::Execute { .. } | Prepared::Deallocate(_)) => Ok(()),
             // They check each table, grant or connection as they come to it.
@@ -60,6 +64,9 @@ impl Context<'_> {
             S::MaterializedViews(MaterializedViews::Refresh { name, .. }) => self.own(name).await,
             // It makes statements run in its owner's name.
             S::MaterializedViews(MaterializedViews::AutoRefresh(name, _)) => self.own(name).await,
+            S::MaterializedViews(MaterializedViews::JsonSchema(name, _) | MaterializedViews::Replay(name, ..)) => {
+                self.own(name).await
+            }
             S::Tuning(Tuning::Table { name, .. }) => self.on(name, Privilege::Alter).await,
             S::Tuning(Tuning::SetBudget(_) | Tuning::ShowBudget) => self.require_superuser("the budget for tuning"),
             S::Tuning(Tuning::ReportShapes(..)) => self.require_superuser("shared databases"),
@@ -88,6 +95,9 @@ impl Context<'_> {
                 }
                 Ok(())
             }
+            // They say where a secret is sent.
+            S::External(External::CreateSchema(it)) if it.remote.is_some() => self.require_superuser(SERVERS),
+            S::External(External::AlterSchema(..)) => self.require_superuser(SERVERS),
             S::External(External::CreateSchema(_)) => self.create_schema(&Owner::CurrentUser).await,
             S::External(External::CreateTable(table)) => {
                 self.on_schema(table.name.schema.as_deref().unwrap_or_default(), None).await
@@ -95,6 +105,15 @@ impl Context<'_> {
             S::External(External::Show { name, .. }) => self.know(name).await,
 
             S::Function(statement) => self.function_rule(statement).await,
+            S::Models(Models::Create(_)) => self.speak(Language::Mlfunc).await,
+            // It shows only those that the user may execute.
+            S::Models(Models::Show(_)) => Ok(()),
+            S::Models(Models::Drop { name, .. }) => {
+                for function in model::functions_of(self, name).await? {
+                    self.may_drop(&function, Power::DropModel).await?;
+                }
+                Ok(())
+            }
             S::History(statement) => self.history(statement).await,
             S::CopyJob(statement) => self.job(statement).await,
             S::Pipeline(statement) => self.pipeline(statement).await,
@@ -221,30 +240,64 @@ impl Context<'_> {
 
     async fn function_rule(&mut self, statement: &FunctionStatement) -> Result<()> {
         match statement {
-            FunctionStatement::Create(_) => {
-                let title = self.transaction.present().title(LANGUAGE_ID).await?;
-                self.allow(title.allows(&self.who, Privilege::Usage), "language sql", Privilege::Usage)
-            }
+            FunctionStatement::Create(function) => match function.kind {
+                FunctionKind::Lambda(_) if self.who.has(Power::CreateOrReplaceExternalFunction) => Ok(()),
+                FunctionKind::Lambda(_) => self.speak(Language::Exfunc).await,
+                FunctionKind::Procedure(_) => self.speak(Language::Plpgsql).await,
+                FunctionKind::Sql | FunctionKind::Model(_) => self.speak(Language::Sql).await,
+            },
             FunctionStatement::Owner(..) => self.require_superuser("a function's owner"),
-            FunctionStatement::Rename(signature, _) => self.own_function(signature, false).await,
+            FunctionStatement::Rename(signature, _) => {
+                let Some(function) = function::find(self, signature).await? else { return Ok(()) };
+                let power = if signature.is_procedure {
+                    Power::CreateOrReplaceProcedure
+                } else {
+                    Power::CreateOrReplaceFunction
+                };
+                self.require_create(&function.schema, power).await?;
+                self.own_function(&function).await
+            }
             FunctionStatement::Drop { functions, .. } => {
                 for signature in functions {
-                    self.own_function(signature, true).await?;
+                    let Some(function) = function::find(self, signature).await? else { continue };
+                    self.may_drop(
+                        &function,
+                        if signature.is_procedure { Power::DropProcedure } else { Power::DropFunction },
+                    )
+                    .await?;
                 }
                 Ok(())
+            }
+            FunctionStatement::ShowProcedure(signature) => {
+                let Some(function) = function::find(self, signature).await? else { return Ok(()) };
+                let title = self.transaction.present().title_of_function(&function).await?;
+                self.allow(
+                    self.who.has(Power::AccessCatalog) || title.concerns(&self.who),
+                    function.subject(),
+                    Privilege::Execute,
+                )
             }
         }
     }
 
-    async fn own_function(&mut self, signature: &Signature, is_drop: bool) -> Result<()> {
-        let Some(function) = function::find(self, signature).await? else { return Ok(()) };
-        if !is_drop {
-            self.require_create(&function.schema, Power::CreateOrReplaceFunction).await?;
-        } else if self.who.has(Power::DropFunction) || self.owns_schema(&function.schema).await? {
-            return Ok(());
+    async fn speak(&self, language: Language) -> Result<()> {
+        let is_allowed = self.transaction.present().title(language.id()).await?.allows(&self.who, Privilege::Usage);
+        match language {
+            Language::Mlfunc => self.allow(is_allowed, "models", "CREATE MODEL"),
+            _ => self.allow(is_allowed, format!("language {language}"), Privilege::Usage),
         }
-        let owner = self.transaction.present().title_of_function(&function).await?.owner;
-        self.require_owner(owner, format!("function {}", function.full_name()))
+    }
+
+    async fn may_drop(&self, function: &Function, power: Power) -> Result<()> {
+        if self.who.has(power) || self.owns_schema(&function.schema).await? {
+            Ok(())
+        } else {
+            self.own_function(function).await
+        }
+    }
+
+    async fn own_function(&self, function: &Function) -> Result<()> {
+        self.require_owner(self.transaction.present().title_of_function(function).await?.owner, function.subject())
     }
 
     async fn history(&mut self, statement: &History) -> Result<()> {

@@ -15,6 +15,7 @@ use super::watch::{Attempt, Watch};
 use crate::bill::{Function, Usage};
 use crate::journal::Payer;
 use crate::loads::Chronicle;
+use crate::routine::left_session;
 use crate::tab::Marks;
 use crate::{Request, Session, Step, Summary, Warehouse};
 
@@ -185,7 +186,7 @@ impl Executor {
             }
             Attempt::Failed(error) if error.state == SqlState::QUEUED => return Ok(Reached::Queue),
             Attempt::Failed(error) => {
-                self.remember_load(cursor).await?;
+                self.salvage(cursor).await?;
                 Ending::Failed(shortened(error))
             }
             Attempt::Interrupted(reason) => return self.abandon(cursor, reason).await.map(Reached::End),
@@ -252,13 +253,19 @@ impl Executor {
         cursor.pass(written?).await
     }
 
-    /// A statement that fails gives back no session, and yet PG_LAST_COPY_ID must find a COPY that has.
-    async fn remember_load(&self, cursor: &mut Cursor<'_>) -> Result<()> {
-        let (Request { id, sql, .. }, mut chronicle) = (cursor.request(), Chronicle::default());
-        if !sql.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"copy")) {
+    /// A statement that fails gives back no session. Yet a CALL may have changed it for good, and PG_LAST_COPY_ID must
+    /// find a COPY that has failed.
+    async fn salvage(&self, cursor: &mut Cursor<'_>) -> Result<()> {
+        let (request, mut chronicle) = (cursor.request(), Chronicle::default());
+        let has = |word: &[u8]| request.sql.as_bytes().windows(word.len()).any(|it| it.eq_ignore_ascii_case(word));
+        if has(b"call")
+            && let Some(session) = left_session(self.warehouse.store(), &request).await?
+        {
+            return cursor.save(&session).await;
+        } else if !has(b"copy") {
             return Ok(());
         }
-        chronicle.recall(self.warehouse.store(), &id).await?;
+        chronicle.recall(self.warehouse.store(), &request.id).await?;
         let mut session = cursor.session().await?;
         chronicle.tell(&mut session);
         cursor.save(&session).await

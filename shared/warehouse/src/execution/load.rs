@@ -165,7 +165,9 @@ impl Executor {
 
     async fn start_timed(&self, machine: &dyn Dispatcher) -> Result<()> {
         for errand in self.warehouse.timed_errands().await? {
-            machine.dispatch(errand.id, json!(LoadState::Step { errand: Some(errand) })).await?;
+            if errand.kind != Kind::Stream || self.warehouse.has_events(errand.subject).await {
+                machine.dispatch(errand.id, json!(LoadState::Step { errand: Some(errand) })).await?;
+            }
         }
         Ok(())
     }
@@ -208,7 +210,7 @@ impl Executor {
                     .then_some(LoadState::Wait { seconds, errand }));
             }
             Kind::Files(_) => self.noted_files(errand).await?,
-            Kind::Pipeline | Kind::Refresh | Kind::Sweep => None,
+            Kind::Pipeline | Kind::Refresh | Kind::Stream | Kind::Sweep => None,
         };
         let Some((session, sql)) = self.warehouse.script_of(errand, only).await? else { return Ok(None) };
         let (run, mut saved) = (self.run(own_id), Saved::default());
@@ -244,7 +246,7 @@ impl Executor {
     async fn failed(&self, errand: Errand, error: Error) -> Result<Error> {
         let view = match errand.kind {
             Kind::Pipeline => "sys_pipeline_run",
-            Kind::Refresh => "sys_query_history",
+            Kind::Refresh | Kind::Stream => "sys_query_history",
             Kind::Sweep | Kind::Files(_) => "sys_copy_job_info",
         };
         let shown = Error::new(error.state, format!("see {view}"));

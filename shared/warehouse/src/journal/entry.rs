@@ -12,6 +12,7 @@ use mayfly_dialect::{
 use serde::{Deserialize, Serialize};
 
 use crate::bill::Bill;
+use crate::procedures::Message;
 use crate::timeline::Timeline;
 use crate::tuning::Observed;
 use crate::{Session, Stats, access};
@@ -68,6 +69,8 @@ pub(crate) struct Query {
     pub predicted: Option<Duration>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub observed: Vec<Observed>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<Message>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -201,6 +204,10 @@ impl Class {
             S::Unload(_) => Kind::Unload,
             S::CreateTableAs { .. } => Kind::Ctas,
             S::MaterializedViews(MaterializedViews::Create { .. } | MaterializedViews::AutoRefresh(..)) => Kind::Ddl,
+            S::Function(FunctionStatement::ShowProcedure(_)) | S::Models(mayfly_dialect::Models::Show(_)) => {
+                Kind::Utility
+            }
+            S::Models(_) => Kind::Ddl,
             S::CreateSchema { .. } | S::AlterSchema { .. } | S::DropSchema { .. } | S::Function(_) => Kind::Ddl,
             S::CreateTable { .. } | S::CreateView(_) | S::Alter(_) | S::Drop { .. } => Kind::Ddl,
             _ => Kind::Utility,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use mayfly_catalog::{Error, Object, Refresh, Result, SqlState, TableId, Transaction, View};
-use mayfly_dialect::{IntoSql, ViewQuery, in_quotes, is_random, plan_view, with_fleeting};
+use mayfly_dialect::{IntoSql, ViewQuery, in_quotes, is_random, plan_view, view_columns, with_fleeting};
 use mayfly_storage::Feed;
 use mayfly_views::{Definition, Feeds, fingerprint};
 use uuid::Uuid;
@@ -28,6 +28,7 @@ pub(crate) struct Bound {
     pub definition: Result<Definition, String>,
     pub fingerprint: u64,
     pub is_fleeting: bool,
+    pub reads_database: bool,
     pub tables: Vec<TableId>,
     pub views: Vec<(Uuid, u64)>,
 }
@@ -38,9 +39,14 @@ impl Context<'_> {
         let mut apart = self.transaction.untraced();
         let owner = access::owner_of(&apart, &self.who, &Object::View(view.clone())).await?;
         let owner = if owner == self.who.id() { self.who.clone() } else { access::principal(&apart, owner).await? };
-        let resolver = Resolver::new(self.warehouse, &mut apart, self.session, owner.clone());
-        let (query, ids) = resolver.query_to_materialize(view).await?;
-        let (mut tables, mut views, mut is_outside) = (Vec::new(), Vec::new(), false);
+        let mut resolver = Resolver::new(self.warehouse, &mut apart, self.session, owner.clone());
+        resolver.is_explaining = self.is_explaining;
+        let (query, ids, reads_database) = resolver.query_to_materialize(view).await?;
+        let is_stream = view.materialized.as_ref().is_some_and(|it| it.stream.is_some());
+        let (mut tables, mut views, mut is_outside) = (Vec::new(), Vec::new(), reads_database || is_stream);
+        if reads_database {
+            check_types(&query)?;
+        }
         check_readable(view)?;
         for id in ids {
             let Some(object) = apart.object_by_id(id).await? else { continue };
@@ -55,6 +61,7 @@ impl Context<'_> {
             }
         }
         Bound::of(&query, (&owner.user.name, owner.id()), tables, views, is_outside)
+            .map(|it| Bound { reads_database, ..it })
     }
 }
 
@@ -83,7 +90,15 @@ impl Bound {
         };
         let texts: Vec<u64> = views.iter().map(|(_, digest)| *digest).collect();
         let fingerprint = if definition.is_ok() { fingerprint(&plan, &texts).sql()? } else { 0 };
-        Ok(Self { plan, definition, fingerprint, is_fleeting: is_fleeting || is_outside, tables, views })
+        Ok(Self {
+            plan,
+            definition,
+            fingerprint,
+            is_fleeting: is_fleeting || is_outside,
+            reads_database: false,
+            tables,
+            views,
+        })
     }
 
     /// Its definition, if that is the one by which the stored rows were made.
@@ -129,6 +144,17 @@ pub(crate) async fn check_unprotected(transaction: &Transaction, object: &Object
     let name = object.full_name();
     let message = format!("a materialized view cannot read \"{name}\", which has row or masking policies");
     Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message))
+}
+
+/// Nothing keeps a database's tables from changing beneath a view.
+fn check_types(query: &ViewQuery) -> Result<()> {
+    let mut pairs = view_columns(query)?.into_iter().zip(query.view.binding.iter().flat_map(|it| &it.columns));
+    let Some((now, stored)) = pairs.find(|(now, stored)| now.sql_type != stored.sql_type) else { return Ok(()) };
+    let message = format!(
+        "column \"{}\" of materialized view \"{}\" is {}, and its source now gives {}; create the view again",
+        stored.name, query.view.name, stored.sql_type, now.sql_type
+    );
+    Err(Error::new(SqlState::DATATYPE_MISMATCH, message))
 }
 
 /// No change of these could be followed.

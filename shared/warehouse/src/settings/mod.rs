@@ -87,6 +87,7 @@ impl Session {
             },
             user: self.user.clone(),
             user_id: self.user_id,
+            invoker: self.invoker.clone(),
             last_copy_count: self.last_copy_count,
             last_copy_id: self.last_copy_id,
             last_unload_count: self.last_unload_count,

@@ -11,6 +11,7 @@ use super::{Action, Context, append, keys};
 use crate::dependents::{allow, describe, release_column, release_references, retire};
 use crate::names::{already_exists, as_table, check_kind, column_of};
 use crate::pipeline::{Destination, Pipeline};
+use crate::streams::bad_rows;
 
 const TAG: &str = "ALTER TABLE";
 
@@ -31,8 +32,16 @@ pub(super) async fn alter(context: &mut Context<'_>, statement: &Alter) -> Resul
     }
     let renamed = match &statement.alteration {
         Alteration::External(change) => return Err(super::external::alter::not_external(&object, change)),
-        Alteration::Rename(name) => rename(context, object, name).await?,
-        Alteration::Owner(owner) => return context.give(object.id(), owner).await.map(|()| done),
+        Alteration::Rename(name) => {
+            let renamed = rename(context, object.clone(), name).await?;
+            bad_rows::follow(context, Some(&object), &renamed).await.map(|()| renamed)?
+        }
+        Alteration::Owner(owner) => {
+            for given in bad_rows::table_of(context.transaction, &object).await?.iter().chain([&object]) {
+                context.give(given.id(), owner).await?;
+            }
+            return Ok(done);
+        }
         Alteration::RenameColumn { from, to } => rename_column(object, from, to)?,
         Alteration::Append { source, ignore_extra, fill_target } => {
             return append::append(context, as_table(object)?, source, *ignore_extra, *fill_target).await;

@@ -6,6 +6,7 @@ use datafusion::common::DFSchema;
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExpr;
+use futures::FutureExt;
 use mayfly_catalog::{Column, Error, Object, Privilege, Result, SqlState, Table};
 use mayfly_dialect::copy::{self, Copy, Format};
 use mayfly_dialect::{IntoSql, default_expression};
@@ -26,7 +27,10 @@ pub(super) async fn copy(context: &mut Context<'_>, copy: &Copy) -> Result<Actio
         return super::sync::sync(context, &copy, table, folder, &access).await;
     }
     let files = CopyExec::plan(&copy, &table, &access, context.warehouse.stdin.as_deref()).await?;
-    load(context, table, files)
+    match (load(context, table.clone(), files)?, &context.warehouse.posting) {
+        (Action::Run(load), Some(posting)) => posting.deliver(context, table, load).boxed().await,
+        (action, _) => Ok(action),
+    }
 }
 
 /// Appends the files' rows, with defaults for the columns that they lack.

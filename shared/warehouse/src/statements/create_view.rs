@@ -9,10 +9,13 @@ use uuid::Uuid;
 use super::{Action, Context};
 use crate::access::{owner_of, relation};
 use crate::names::{Found, already_exists, no_schema, wrong_kind};
-use crate::system;
+use crate::{streams, system};
 
 pub(super) async fn create(context: &mut Context<'_>, statement: &CreateView) -> Result<Action> {
     let (sources, reads_temporary) = sources(context, statement).await?;
+    if let Some((schema, topic)) = streams::topic_in(&sources) {
+        return Err(streams::only_in_view(&format!("{}.{topic}", schema.name)));
+    }
     let (schema, existing) = context.place_for_new(&statement.name.clone().of_new(reads_temporary)?).await?;
     let replaced = match existing {
         Some(Object::View(view)) if statement.or_replace && view.materialized.is_none() => Some(view),
@@ -122,10 +125,15 @@ pub(super) async fn reads_of(
 
 pub(super) fn sources_of(objects: Vec<(TableName, Found)>, shape: &mut ViewShape) -> Vec<ViewSource> {
     let source = |(name, found): (TableName, Found)| {
-        let Found::Stored(object) = found else { return None };
+        let (id, through) = match found {
+            Found::Stored(Object::External(table)) => (table.id, Some(table.schema.id)),
+            Found::Stored(object) => (object.id(), None),
+            // The catalog has no entry for it but its schema's.
+            Found::Remote(schema, _) => (schema.id, Some(schema.id)),
+            Found::System(_) | Found::Shared(..) => return None,
+        };
         let columns = shape.seen.remove(&name).unwrap_or_default();
-        let through = if let Object::External(table) = &object { Some(table.schema.id) } else { None };
-        Some(ViewSource { schema: name.schema, name: name.name, id: object.id(), through, columns })
+        Some(ViewSource { schema: name.schema, name: name.name, id, through, columns })
     };
     objects.into_iter().filter_map(source).collect()
 }

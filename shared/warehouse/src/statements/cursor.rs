@@ -52,7 +52,7 @@ async fn declare(context: &mut Context<'_>, name: &str, hold: bool, rows: &State
     Ok(Action::Run(Pipeline { source, destination }))
 }
 
-fn unknown(name: &str) -> Error {
+pub(crate) fn unknown(name: &str) -> Error {
     let message = format!("cursor \"{name}\" does not exist; COMMIT and ROLLBACK close cursors");
     Error::new(SqlState::INVALID_CURSOR_NAME, message)
 }

@@ -7,6 +7,7 @@ use mayfly_catalog::Result;
 use mayfly_dialect::Statement;
 
 use super::{Action, Context, prepare};
+use crate::federated;
 use crate::materialized::Used;
 use crate::pipeline::{Placed, Placement, Source};
 
@@ -38,6 +39,9 @@ pub(super) async fn explain(context: &mut Context<'_>, statement: &Statement, ve
             }
         }
         Placement::Workers(cut, _) => cut.outline().for_each(|(heading, plan)| section(&heading, plan)),
+    }
+    if let Source::Query(query, _) = &pipeline.source {
+        lines.extend(federated::queries_of(query)?.into_iter().map(|sql| format!("Remote query: {sql}")));
     }
     for Used { name, changed_rows, .. } in pipeline.source.study().into_iter().flat_map(|study| &study.views) {
         lines.push(format!("Materialized view: {name}, changed_rows={changed_rows}"));

@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use mayfly_catalog::{
-    Distribution, Error, Materialization, Object, Power, Refresh, Result, SortKey, SqlState, TableDefinition, View,
+    Distribution, Error, Materialization, Object, Power, Refresh, Result, SortKey, SqlState, Stream, TableDefinition,
+    View,
 };
-use mayfly_dialect::{Change, CreateView, IntoSql, MaterializedViews, RelationKind, TableLayout, TableName};
+use mayfly_dialect::{
+    AutoRefresh, Change, CreateView, IntoSql, MaterializedViews, RelationKind, TableLayout, TableName,
+};
+use mayfly_remote::Checker;
 use uuid::Uuid;
 
 use super::{Action, Context, create_view};
@@ -14,6 +18,7 @@ use crate::access::relation;
 use crate::materialized::{AUTOMATIC_SCHEMA, Bound};
 use crate::names::{already_exists, check_kind};
 use crate::pipeline::{Destination, Pipeline};
+use crate::streams;
 
 const CREATE: &str = "CREATE MATERIALIZED VIEW";
 const REFRESH: &str = "REFRESH";
@@ -21,18 +26,39 @@ const ALTER: &str = "ALTER MATERIALIZED VIEW";
 
 pub(super) async fn prepare(context: &mut Context<'_>, statement: &MaterializedViews) -> Result<Action> {
     match statement {
-        MaterializedViews::Create { view, layout, auto_refresh } => create(context, view, layout, *auto_refresh).await,
+        MaterializedViews::Create { view, layout, auto_refresh, json_schema } => {
+            create(context, view, layout, (*auto_refresh, json_schema.clone())).await
+        }
         MaterializedViews::Refresh { name, cascade } => {
             let view = find(context, name).await?;
-            if *cascade && let Some(round) = refresh_beneath(context, &view).await? {
+            if let Some(stream) = own(&view).stream {
+                return Box::pin(streams::refresh(context, &view, &stream, REFRESH)).await;
+            } else if *cascade && let Some(round) = refresh_beneath(context, &view).await? {
                 return Ok(round);
             }
             Ok(refresh(context, view).await?.map_or(Action::Commit(REFRESH), Action::Run))
         }
         MaterializedViews::AutoRefresh(name, auto_refresh) => {
             let view = find(context, name).await?;
-            let own = Materialization { auto_refresh: *auto_refresh, ..own(&view) };
+            let own = Materialization {
+                auto_refresh: auto_refresh.is_on,
+                every_seconds: auto_refresh.every_seconds,
+                ..own(&view)
+            };
             store(context, &view, own).await.map(|_| Action::Commit(ALTER))
+        }
+        MaterializedViews::JsonSchema(name, json_schema) => {
+            let view = find(context, name).await?;
+            let stream = Stream { json_schema: json_schema.clone(), ..own(&view).stream.ok_or_else(no_topic)? };
+            Checker::new(json_schema.as_deref())?;
+            store(context, &view, Materialization { stream: Some(stream), ..own(&view) })
+                .await
+                .map(|_| Action::Commit(ALTER))
+        }
+        MaterializedViews::Replay(name, start, partition) => {
+            let view = find(context, name).await?;
+            Box::pin(streams::replay(context, &view, &own(&view).stream.ok_or_else(no_topic)?, (start, *partition)))
+                .await
         }
     }
 }
@@ -57,9 +83,17 @@ async fn create(
     context: &mut Context<'_>,
     statement: &CreateView,
     layout: &TableLayout,
-    auto_refresh: bool,
+    (AutoRefresh { is_on: auto_refresh, every_seconds }, json_schema): (AutoRefresh, Option<String>),
 ) -> Result<Action> {
     let (sources, reads_temporary) = create_view::sources(context, statement).await?;
+    let stream = match streams::topic_in(&sources) {
+        Some((schema, topic)) if sources.len() > 1 => {
+            return Err(streams::only_in_view(&format!("{}.{topic}", schema.name)));
+        }
+        Some((schema, topic)) => Some(Stream { topic: (schema.id, topic.into()), json_schema }),
+        None if json_schema.is_some() => return Err(no_topic()),
+        None => None,
+    };
     let is_automatic = statement.name.schema.as_deref() == Some(AUTOMATIC_SCHEMA);
     if is_automatic {
         context.require_superuser("automatic views")?;
@@ -84,9 +118,19 @@ async fn create(
     let mut definition = TableDefinition { columns, ..TableDefinition::default() };
     layout.arrange(&mut definition)?;
     let automatic = is_automatic.then(|| context.warehouse.now());
-    let own = with_keys(Materialization { auto_refresh, automatic, ..Materialization::default() }, definition);
+    let mut own =
+        Materialization { auto_refresh, every_seconds, automatic, stream: stream.clone(), ..Default::default() };
+    if stream.is_some() {
+        own.hidden = streams::hidden_columns(&definition.columns)?;
+        own.refresh =
+            Refresh { time: context.warehouse.now(), was_incremental: true, is_fleeting: true, ..own.refresh };
+    }
+    let own = with_keys(own, definition);
     let view = Arc::new(View { materialized: Some(own), ..view });
     context.transaction.put(Object::View(view.clone())).await?;
+    if let Some(stream) = stream {
+        return Box::pin(streams::create(context, &view, &stream)).await.map(|()| Action::Commit(CREATE));
+    }
 
     let bound = context.bind_materialized(&view).await?;
     if let Err(obstacle) = &bound.definition {
@@ -122,8 +166,14 @@ async fn refresh_beneath(context: &mut Context<'_>, top: &Arc<View>) -> Result<O
         if view.materialized.is_some() && !path.is_empty() {
             let object = Object::View(view.clone());
             context.require_owner(context.title_of(&object).await?.owner, relation(&object))?;
-            if let Some(pipeline) = refresh(context, view).await? {
-                return Ok(Some(Action::Round(pipeline, serde_json::to_string(&done).map_err(Error::internal)?)));
+            let cursor = |done: &BTreeSet<Uuid>| serde_json::to_string(done).map_err(Error::internal);
+            if let Some(stream) = own(&view).stream {
+                if let Action::Again(..) = Box::pin(streams::refresh(context, &view, &stream, REFRESH)).await? {
+                    done.remove(&view.id);
+                }
+                return Ok(Some(Action::Again(REFRESH, cursor(&done)?)));
+            } else if let Some(pipeline) = refresh(context, view).await? {
+                return Ok(Some(Action::Round(pipeline, cursor(&done)?)));
             }
         }
     }
@@ -193,15 +243,21 @@ async fn record(context: &Context<'_>, bound: &Bound, was_incremental: bool) -> 
         is_fleeting: bound.is_fleeting,
         bases,
         views: bound.views.clone(),
+        reads_database: bound.reads_database,
+        offsets: Default::default(),
     })
 }
 
 async fn store(context: &mut Context<'_>, view: &View, own: Materialization) -> Result<Arc<View>> {
-    if own.auto_refresh && own.refresh.is_fleeting {
+    if own.auto_refresh && own.refresh.is_fleeting && own.stream.is_none() && !own.refresh.reads_database {
         let message = "AUTO REFRESH cannot follow a mutable function or an external table; REFRESH it in a pipeline";
         return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
     }
     context.transaction.rematerialize(view, own).await
+}
+
+fn no_topic() -> Error {
+    Error::new(SqlState::WRONG_OBJECT_TYPE, "only a materialized view of a topic takes JSON SCHEMA or REPLAY")
 }
 
 fn own(view: &View) -> Materialization {

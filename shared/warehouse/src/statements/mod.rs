@@ -10,7 +10,7 @@ pub(crate) mod copy;
 mod copy_job;
 mod create_table;
 mod create_view;
-mod cursor;
+pub(crate) mod cursor;
 mod drop;
 mod explain;
 mod external;
@@ -21,10 +21,12 @@ mod insert;
 mod keys;
 mod lock;
 mod materialized_view;
+pub(crate) mod model;
 mod owner;
 pub(crate) mod pipeline;
 mod policy;
 pub(crate) mod prepare;
+pub(crate) mod procedure;
 mod publish;
 mod restore;
 mod role;
@@ -46,6 +48,7 @@ mod workgroup;
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use mayfly_catalog::{Error, Principal, Result, SqlState, SqlType, Transaction};
 use mayfly_dialect::{ResultColumn, Statement};
 
@@ -97,6 +100,8 @@ pub(crate) enum Action {
     /// Run this and commit it on its own, then prepare the statement again with this cursor. It must do no harm
     /// to repeat a round, which is not for use inside a block.
     Round(Pipeline, String),
+    /// The same for a round that has been run already. It has this tag.
+    Again(&'static str, String),
 }
 
 impl Action {
@@ -121,6 +126,7 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::AlterSchema { name, change } => schema::alter(context, name, change).await,
         Statement::Analyze { table, columns } => analyze::analyze(context, table.as_ref(), columns).await,
         Statement::Comment { subject, text } => comment::comment(context, subject, text.as_deref()).await,
+        Statement::Call(call) => procedure::call(context, call).boxed().await,
         Statement::Cancel { pid, message } => cancel::cancel(context, *pid, message.as_deref()),
         Statement::Change(statement) => change::change(context, statement).await,
         Statement::Control(_) => Err(Error::internal("BEGIN, COMMIT and ROLLBACK are not prepared")),
@@ -153,7 +159,8 @@ pub(crate) async fn prepare(statement: &Statement, context: &mut Context<'_>) ->
         Statement::History(statement) => history::prepare(context, statement).await,
         Statement::Insert { table, columns, source } => insert::insert(context, table, columns, source).await,
         Statement::Lock(names) => lock::lock(context, names).await,
-        Statement::MaterializedViews(statement) => Box::pin(materialized_view::prepare(context, statement)).await,
+        Statement::MaterializedViews(statement) => materialized_view::prepare(context, statement).boxed().await,
+        Statement::Models(statement) => model::models(context, statement).boxed().await,
         Statement::Policies(statement) => Box::pin(policy::policies(context, statement)).await,
         Statement::Prepared(statement) => prepare::prepared(context, statement).await,
         Statement::Publish(name) => publish::publish(context, name).await,

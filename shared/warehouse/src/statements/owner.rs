@@ -8,7 +8,7 @@ use super::Context;
 
 impl Context<'_> {
     /// The id of a relation that the session's user is creating in this schema. `power` lets them create it in any.
-    pub(super) async fn new_id(&mut self, schema: &str, power: Power) -> Result<Uuid> {
+    pub async fn new_id(&mut self, schema: &str, power: Power) -> Result<Uuid> {
         self.require_create(schema, power).await?;
         let id = self.transaction.new_id(schema);
         if schema != TEMP_SCHEMA {
@@ -37,7 +37,7 @@ pub(super) async fn check_owns_nothing(transaction: &mut Transaction, user: &Use
     let listing = transaction.listing().await?;
     let schemas = listing.schemas.iter().map(|(name, id)| (listing.owner(*id), format!("schema \"{name}\"")));
     let objects = listing.objects.iter().map(|it| (listing.owner(it.id()), format!("\"{}\"", it.full_name())));
-    let functions = listing.functions.iter().map(|it| (it.owner, format!("function {}", it.full_name())));
+    let functions = listing.functions.iter().map(|it| (it.owner, it.subject()));
     let jobs = transaction.jobs().await?.into_iter().map(|it| (it.owner, format!("load job \"{}\"", it.name)));
     let pipelines =
         transaction.pipelines().await?.into_iter().map(|it| (it.owner, format!("pipeline \"{}\"", it.name)));
@@ -70,7 +70,7 @@ pub(super) async fn check_holds_nothing(transaction: &Transaction, grantee: Gran
     let listing = transaction.listing().await?;
     let is_named = |grant: &Grant| {
         grant.grantee == grantee
-            || matches!(grant.scope, Scope::NewTables(user) | Scope::NewFunctions(user) if grantee == Grantee::User(user))
+            || matches!(grant.scope, Scope::NewTables(user) | Scope::NewFunctions(user) | Scope::NewProcedures(user) if grantee == Grantee::User(user))
     };
     let advice = if listing.acls.values().flat_map(|acl| &acl.grants).any(is_named) {
         "has privileges; SHOW GRANTS FOR and svv_default_privileges list what to revoke"

@@ -74,6 +74,7 @@ pub(super) async fn restore_table(context: &mut Context<'_>, name: &TableName) -
             table.id = context.new_id(&source.schema, Power::CreateTable).await?;
         }
     }
+    context.transaction.restore_receipts(table.id, &mut past, source.id).await?;
     copy(context.transaction, table, &source, Some(past)).await?;
     Ok(Action::Commit("RESTORE TABLE"))
 }

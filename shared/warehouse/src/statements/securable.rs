@@ -2,13 +2,13 @@
 
 use mayfly_catalog::Privilege::{self, *};
 use mayfly_catalog::{
-    ADMIN_ID, Column, DATABASE_ID, Error, Function, LANGUAGE_ID, OUTSIDE_ID, Object, Power, Result, Scope, SqlState,
+    ADMIN_ID, Column, DATABASE_ID, Error, Function, OUTSIDE_ID, Object, Power, Result, Scope, SqlState,
 };
 use mayfly_dialect::{Class, DATABASE, Securable};
 use uuid::Uuid;
 
 use super::role::invalid;
-use super::{Context, function};
+use super::{Context, function, model};
 use crate::access::{relation, require_usage};
 use crate::names::{Found, no_database, no_schema};
 use crate::system::is_system;
@@ -51,7 +51,17 @@ impl Context<'_> {
                     targets.push(self.target(id, format!("workgroup \"{name}\""), ADMIN_ID, &[Usage]));
                 }
             }
-            Securable::Language => targets.push(self.target(LANGUAGE_ID, "language sql".into(), ADMIN_ID, &[Usage])),
+            Securable::Languages(all) => {
+                targets.extend(all.iter().map(|it| self.target(it.id(), format!("language {it}"), ADMIN_ID, &[Usage])));
+            }
+            Securable::Models(names) => {
+                for name in names {
+                    let functions = model::functions_of(self, name).await?;
+                    for function in if functions.is_empty() { Err(model::missing(name)) } else { Ok(functions) }? {
+                        targets.push(self.function_target(&function).await?);
+                    }
+                }
+            }
             Securable::Schemas(names) => {
                 for name in names.iter().filter(is_stored) {
                     targets.push(self.schema_target(name).await?);
@@ -83,6 +93,7 @@ impl Context<'_> {
                     Class::Schemas => Scope::Schemas,
                     Class::Tables => Scope::Tables,
                     Class::Functions => Scope::Functions,
+                    Class::Procedures => Scope::Procedures,
                 };
                 // A schema's owner may not read what others keep in it.
                 targets.push(Target {
@@ -102,7 +113,7 @@ impl Context<'_> {
             }
             Securable::IamRoles(chains) => targets.extend(chains.iter().map(|chain| Target {
                 scope: Scope::IamRole(chain.clone()),
-                ..self.target(OUTSIDE_ID, "IAM roles".into(), ADMIN_ID, &[Copy, Unload])
+                ..self.target(OUTSIDE_ID, "IAM roles".into(), ADMIN_ID, &[Copy, Unload, ExternalFunction])
             })),
         }
         Ok(targets)
@@ -146,14 +157,15 @@ impl Context<'_> {
 
     async fn function_target(&self, function: &Function) -> Result<Target> {
         let owner = self.transaction.present().title_of_function(function).await?.owner;
-        Ok(self.target(function.id, format!("function {}", function.full_name()), owner, &[Execute]))
+        Ok(self.target(function.id, function.subject(), owner, &[Execute]))
     }
 
     async fn members(&mut self, class: Class, schema: &str) -> Result<Vec<Target>> {
         require_usage(self.transaction, &self.who, Some(schema)).await?;
         let (id, mut targets) = (self.schema_target(schema).await?.id, Vec::new());
-        if class == Class::Functions {
-            for function in self.transaction.functions(Some(schema)).await? {
+        if class != Class::Tables {
+            let functions = self.transaction.functions(Some(schema)).await?.into_iter();
+            for function in functions.filter(|it| it.procedure().is_some() == (class == Class::Procedures)) {
                 targets.push(self.function_target(&function).await?);
             }
         } else {
@@ -175,7 +187,11 @@ impl Context<'_> {
         for schema in schemas.iter().map(|it| Some(it.as_str())).chain(schemas.is_empty().then_some(None)) {
             require_usage(self.transaction, &self.who, schema).await?;
             let holder = Target { privileges: privileges_on(class), is_own: true, ..self.holder(schema).await? };
-            let scope = if class == Class::Functions { Scope::NewFunctions } else { Scope::NewTables };
+            let scope = match class {
+                Class::Functions => Scope::NewFunctions,
+                Class::Procedures => Scope::NewProcedures,
+                _ => Scope::NewTables,
+            };
             targets.extend(creators.iter().map(|id| Target { scope: scope(*id), ..holder.clone() }));
         }
         Ok(targets)
@@ -209,6 +225,6 @@ fn privileges_on(class: Class) -> &'static [Privilege] {
     match class {
         Class::Schemas => ON_SCHEMAS,
         Class::Tables => ON_TABLES,
-        Class::Functions => &[Execute],
+        Class::Functions | Class::Procedures => &[Execute],
     }
 }

@@ -11,6 +11,7 @@ use mayfly_dialect::{Mention, RelationKind, TableName, in_view, parse_view, quot
 
 use super::comment::ITSELF;
 use super::{Action, Context};
+use crate::names::Found;
 use crate::names::check_kind;
 use crate::relations::source_of;
 
@@ -79,7 +80,10 @@ fn keys(definition: &TableDefinition) -> String {
 /// dbt finds the query between `as (` and the last bracket.
 pub(crate) async fn materialized_body(transaction: &mut Transaction, view: &View) -> Result<String> {
     let keys = keys(&view.storage().unwrap_or_default().definition).replace(" SORTKEY NONE", "");
-    let refresh = if view.materialized.as_ref().is_some_and(|it| it.auto_refresh) { "YES" } else { "NO" };
+    let own = view.materialized.clone().unwrap_or_default();
+    let mut refresh = if own.auto_refresh { "YES" } else { "NO" }.to_owned();
+    refresh.extend(own.every_seconds.map(|seconds| format!(" EVERY {seconds} SECONDS")));
+    refresh.extend(own.stream.and_then(|it| it.json_schema).map(|text| format!(" JSON SCHEMA {}", quote_text(&text))));
     let query = view_query(transaction, view).await?;
     let query = if query.starts_with('(') && query.ends_with(')') { query } else { format!("({query})") };
     Ok(format!("{}{keys} AUTO REFRESH {refresh} as {query}", column_list(view)))
@@ -124,8 +128,10 @@ pub(crate) async fn view_query(transaction: &mut Transaction, view: &View) -> Re
             objects.insert(name, (source, object));
         }
     }
-    replace_tables(view, |mention, could_mean| {
-        objects.get(&mention.table).map(|(source, object)| as_seen(mention, source, object, could_mean))
+    replace_tables(view, |mention, could_mean| match objects.get(&mention.table)? {
+        (source, Found::Stored(object)) => Some(as_seen(mention, source, object, could_mean)),
+        (_, Found::Remote(schema, name)) => Some(format!("{}.{}", quote_name(&schema.name), quote_name(name))),
+        _ => None,
     })
 }
 

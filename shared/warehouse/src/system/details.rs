@@ -46,6 +46,10 @@ pub(super) enum Detail {
     Staleness,
     Advice,
     TuningLog,
+    /// Where the topics of views end.
+    Lags,
+    /// Those of the schemas from databases.
+    RemoteTables,
 }
 
 /// The maps are by the relation's OID.
@@ -58,6 +62,7 @@ pub(super) struct Details {
     pub flows: super::flows::Flows,
     pub journal: super::history::Journal,
     pub tuning: super::materialized::Tuning,
+    pub remote: super::remote::Remote,
     pub shared_objects: OnceCell<Vec<Row>>,
     pub workgroups: OnceCell<Vec<Row>>,
     queries: OnceCell<HashMap<u32, String>>,
@@ -71,6 +76,8 @@ impl Overview {
         match detail {
             Detail::Files => details.files.get_or_try_init(|| self.load_files(transaction)).await.map(drop),
             Detail::Flow(flow) => self.load_flow(flow, transaction).await,
+            Detail::Lags => self.load_lags(transaction).await,
+            Detail::RemoteTables => self.load_remote_tables(transaction).await,
             Detail::Staleness => self.load_staleness(transaction).await,
             Detail::Advice | Detail::TuningLog => self.load_tuning(detail, warehouse).await,
             Detail::Journal(part) => self.load_journal(part, warehouse).await,

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use mayfly_catalog::{Credentials, ExternalSchema, ExternalTable, Storage};
+use mayfly_catalog::{Credentials, ExternalSchema, ExternalTable, Shape, Storage, System};
+use mayfly_dialect::DATABASE;
 use serde_json::json;
 
 use super::details::Detail;
@@ -11,15 +12,15 @@ use super::relations::named;
 use super::table::{Row, SystemTable};
 
 pub(super) const TABLES: &[SystemTable] = &[
-    SystemTable::view("pg_external_schema", "esoid oid, eskind int4 = 1, esdbname text, esoptions text", |overview| {
-        schemas(overview).map(|(schema, it)| row![schema.oid, &it.database, options(it)]).collect()
+    SystemTable::view("pg_external_schema", "esoid oid, eskind int4, esdbname text, esoptions text", |overview| {
+        schemas(overview).map(|(schema, it)| row![schema.oid, kind(it), database(it), options(it)]).collect()
     }),
     SystemTable::view(
         "svv_external_schemas",
-        "esoid oid, eskind int2 = 1, schemaname name, esowner int4, databasename text, esoptions text",
+        "esoid oid, eskind int2, schemaname name, esowner int4, databasename text, esoptions text",
         |overview| {
             schemas(overview)
-                .map(|(schema, it)| row![schema.oid, &it.name, schema.owner, &it.database, options(it)])
+                .map(|(schema, it)| row![schema.oid, kind(it), &it.name, schema.owner, database(it), options(it)])
                 .collect()
         },
     ),
@@ -37,11 +38,18 @@ pub(super) const TABLES: &[SystemTable] = &[
         input_format text, output_format text, serialization_lib text, serde_parameters text, compressed int4 = 0,
         parameters text",
         |overview| {
-            tables(overview)
-                .map(|(it, table)| named(it, stored(Some(&table.storage.location), &table.storage)))
-                .collect()
+            let own =
+                tables(overview).map(|(it, table)| named(it, stored(Some(&table.storage.location), &table.storage)));
+            own.chain(
+                overview
+                    .remote_tables()
+                    .iter()
+                    .map(|it| [row![DATABASE, &it.schema, &it.name], vec![None; 6]].concat()),
+            )
+            .collect()
         },
-    ),
+    )
+    .needing(Detail::RemoteTables, &[]),
     SystemTable::view(
         "svv_external_columns",
         "redshift_database_name name, schemaname name, tablename name, columnname name, external_type text,
@@ -53,9 +61,24 @@ pub(super) const TABLES: &[SystemTable] = &[
                     named(it, row![&column.name, table.shape_of(column).to_string(), number, part_key])
                 })
             });
-            rows.collect()
+            let remote = overview.remote_tables().iter().flat_map(|it| {
+                let columns = it.columns.iter().zip(1_usize..);
+                columns.map(|(column, number)| {
+                    row![
+                        DATABASE,
+                        &it.schema,
+                        &it.name,
+                        &column.name,
+                        Shape::Scalar(column.sql_type).to_string(),
+                        number,
+                        0
+                    ]
+                })
+            });
+            rows.chain(remote).collect()
         },
-    ),
+    )
+    .needing(Detail::RemoteTables, &[]),
     SystemTable::view(
         "svv_external_partitions",
         "schemaname name, tablename name, values text, location text, input_format text, output_format text,
@@ -80,7 +103,33 @@ pub(super) fn options(schema: &ExternalSchema) -> String {
         _ => "default".into(),
     };
     let region = schema.authority.region.clone().map(|region| ("REGION", region));
-    json!(region.into_iter().chain([("IAM_ROLE", role)]).collect::<BTreeMap<_, _>>()).to_string()
+    let remote = schema.remote.iter().flat_map(|it| {
+        let authentication = (it.system == System::Kafka).then(|| it.authentication.to_string());
+        let (port, schema) =
+            (it.port.map(|port| port.to_string()), Some(it.schema.clone()).filter(|it| !it.is_empty()));
+        [
+            ("URI", Some(it.uri.clone())),
+            ("PORT", port),
+            ("SCHEMA", schema),
+            ("SECRET_ARN", it.secret.clone()),
+            ("AUTHENTICATION", authentication),
+        ]
+    });
+    let remote = remote.filter_map(|(name, value)| Some((name, value?)));
+    json!(region.into_iter().chain([("IAM_ROLE", role)]).chain(remote).collect::<BTreeMap<_, _>>()).to_string()
+}
+
+pub(super) fn database(schema: &ExternalSchema) -> &String {
+    schema.remote.as_ref().map_or(&schema.database, |it| &it.database)
+}
+
+/// Redshift's number.
+fn kind(schema: &ExternalSchema) -> i32 {
+    schema.remote.as_ref().map_or(1, |it| match it.system {
+        System::Postgres => 3,
+        System::Mysql => 8,
+        System::Kafka => 10,
+    })
 }
 
 fn schemas(overview: &Overview) -> impl Iterator<Item = (&Schema, &ExternalSchema)> {

@@ -15,6 +15,7 @@ use super::table::{Row, SystemTable};
 use super::visibility::shows_work_of;
 use crate::Warehouse;
 use crate::journal::{Deed, Entry, Query, Spending};
+use crate::procedures::Message;
 use crate::timeline::Work;
 
 /// Each table shows the newest entries, up to this many.
@@ -39,6 +40,18 @@ pub(super) const TABLES: &[SystemTable] = &[
         source_segments text, metrics_level name, task_id int4, tasks int8, start_time timestamp, end_time timestamp,
         duration int8, input_rows int8, input_bytes int8, output_rows int8, output_bytes int8",
         |overview| queries(overview).rev().flat_map(|(entry, query)| details(entry, query)).take(DETAILS_SHOWN).collect(),
+    )
+    .needing(Detail::Journal(Part::Queries), &[]),
+    SystemTable::view(
+        "sys_procedure_messages",
+        "user_id int4, query_id int8, statement_id name, record_time timestamp, log_level name, message text, line_number int4",
+        |overview| {
+            let said = queries(overview).flat_map(|(entry, query)| query.messages.iter().map(move |it| (entry, query, it)));
+            let row = |(entry, query, it): (&Entry, &Query, &Message)| {
+                row![entry.payer.user_id, query.id, &query.statement, it.time, &it.level, &it.text, it.line]
+            };
+            said.map(row).collect()
+        },
     )
     .needing(Detail::Journal(Part::Queries), &[]),
     SystemTable::view(

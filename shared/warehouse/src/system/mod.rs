@@ -28,6 +28,7 @@ mod oids;
 mod overview;
 mod privileges;
 mod relations;
+mod remote;
 mod roles;
 mod schemas;
 mod shares;
@@ -43,6 +44,7 @@ mod workgroups;
 pub(crate) use privileges::SHOWN as SHOWN_GRANTS;
 pub(crate) use source::Source;
 pub(crate) use table::SystemTable;
+pub(crate) use types::plain_name;
 
 pub(crate) const PG_CATALOG: &str = "pg_catalog";
 pub(crate) const INFORMATION_SCHEMA: &str = "information_schema";
@@ -61,6 +63,7 @@ const FAMILIES: &[&[SystemTable]] = &[
     materialized::TABLES,
     privileges::TABLES,
     relations::TABLES,
+    remote::TABLES,
     roles::TABLES,
     schemas::TABLES,
     shares::TABLES,

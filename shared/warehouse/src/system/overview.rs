@@ -6,11 +6,12 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 use mayfly_catalog::{
-    Column, DATABASE_ID, Distribution, ExternalSchema, ExternalTable, Function, Key, KeyKind, LANGUAGE_ID, Listing,
+    Column, DATABASE_ID, Distribution, ExternalSchema, ExternalTable, Function, Key, KeyKind, Language, Listing,
     OUTSIDE_ID, Object, Policy, Power, Principal, Protection, Result, Role, SharedDatabase, Shares, TEMP_SCHEMA, Table,
     TableDefinition, Title, Transaction, User, View, Workgroup,
 };
 use mayfly_dialect::quote_name;
+use strum::IntoEnumIterator;
 use uuid::Uuid;
 
 use super::details::Details;
@@ -32,7 +33,7 @@ pub(super) struct Overview {
     pub roles: BTreeMap<u32, Arc<Role>>,
     pub policies: Vec<Arc<Policy>>,
     pub database: Title,
-    pub language: Title,
+    pub languages: Vec<(Language, String, Title)>,
     pub outside: Title,
     pub workgroups: Vec<(Arc<Workgroup>, Title)>,
     pub shares: Shares,
@@ -175,7 +176,7 @@ impl Overview {
             roles: unrecorded.roles().await?,
             policies: unrecorded.policies().await?,
             database: listing.title(DATABASE_ID),
-            language: listing.title(LANGUAGE_ID),
+            languages: Language::iter().map(|it| (it, it.to_string(), listing.title(it.id()))).collect(),
             outside: listing.title(OUTSIDE_ID),
             workgroups: workgroups.iter().map(|it| (it.clone(), listing.title(it.id))).collect(),
             shares: transaction.shares().await?,

@@ -104,7 +104,7 @@ pub(super) const TABLES: &[SystemTable] = &[
             for (oid, title) in places {
                 for scope in title.acl.grants.iter().map(|grant| &grant.scope).dedup() {
                     rows.extend(creator(scope).map(|(user, kind)| {
-                        row![user, oid, if kind == "RELATION" { "r" } else { "f" }, array(&items(overview, title, scope))]
+                        row![user, oid, kind[..1].to_lowercase(), array(&items(overview, title, scope))]
                     }));
                 }
             }
@@ -176,6 +176,7 @@ impl<'o> Seen<'o> {
             Scope::Schemas => Some("SCHEMAS"),
             Scope::Tables => Some("TABLES"),
             Scope::Functions => Some("FUNCTIONS"),
+            Scope::Procedures => Some("PROCEDURES"),
             _ => None,
         }
     }
@@ -195,7 +196,7 @@ fn rows(overview: &Overview, kind: &'static str, row: impl Fn(&Seen) -> Option<R
             shared.chain([held(mayfly_catalog::DATABASE_ID, None, DATABASE, &overview.database)]).collect()
         }
         "WORKGROUP" => overview.workgroups.iter().map(|(it, title)| held(it.id, None, &it.name, title)).collect(),
-        "LANGUAGE" => vec![held(mayfly_catalog::LANGUAGE_ID, None, "sql", &overview.language)],
+        "LANGUAGE" => overview.languages.iter().map(|(it, name, title)| held(it.id(), None, name, title)).collect(),
         "OUTSIDE" => vec![held(mayfly_catalog::OUTSIDE_ID, None, "", &overview.outside)],
         "SCHEMA" => {
             overview.schemas.iter().filter_map(|it| Some(held(it.id?, Some(&*it.name), &it.name, &it.title))).collect()
@@ -232,6 +233,7 @@ fn creator(scope: &Scope) -> Option<(u32, &'static str)> {
     match scope {
         Scope::NewTables(user) => Some((*user, "RELATION")),
         Scope::NewFunctions(user) => Some((*user, "FUNCTION")),
+        Scope::NewProcedures(user) => Some((*user, "PROCEDURE")),
         _ => None,
     }
 }
@@ -274,7 +276,7 @@ fn letter(privilege: Privilege) -> &'static str {
         Delete => "d",
         References => "x",
         Truncate => "P",
-        Execute => "X",
+        Execute | ExternalFunction => "X",
         Usage => "U",
         Create => "C",
         Temp => "T",

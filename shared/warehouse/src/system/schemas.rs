@@ -108,7 +108,7 @@ fn listed(overview: &Overview) -> Vec<Row> {
             it.owner,
             kind,
             joined(&acl(overview, &it.title)),
-            external.map(|it| &it.database),
+            external.map(super::external::database),
             external.map(super::external::options)
         ]
     };

@@ -136,7 +136,7 @@ macro_rules! printed_cells {
     })* };
 }
 
-printed_cells!(&str, &String, String, bool, i16, i32, u32, u64, usize, f64);
+printed_cells!(&str, &String, String, bool, i16, i32, i64, u32, u64, usize, f64);
 
 impl Cell for DateTime<Utc> {
     fn text(self) -> Option<String> {

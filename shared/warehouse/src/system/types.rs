@@ -79,7 +79,7 @@ pub(super) fn all() -> Vec<Type> {
 }
 
 /// Without its size.
-pub(super) fn plain_name(sql_type: SqlType) -> String {
+pub(crate) fn plain_name(sql_type: SqlType) -> String {
     let name = sql_type.to_string();
     name.split_once('(').map_or(name.as_str(), |(head, _)| head).to_owned()
 }

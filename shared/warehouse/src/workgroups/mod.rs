@@ -181,11 +181,21 @@ impl Tab {
 }
 
 impl Context<'_> {
+    /// For a statement that writes its rows while it is prepared.
+    pub async fn take_turn(&self, wish: Wish) -> Result<()> {
+        self.session.check_writable()?;
+        self.require_workgroup(&self.session.workgroup()).await?;
+        let role =
+            if self.session.block.as_ref().is_some_and(|block| block.has_locks) { Role::Locker } else { wish.role };
+        if self.session.is_inner { Ok(()) } else { self.warehouse.enter(Wish { role, ..wish }).await }
+    }
+
     /// Fails unless it exists, and the user may use it.
     pub async fn require_workgroup(&self, name: &str) -> Result<()> {
         let present = self.transaction.present();
         let workgroup = present.workgroup(name).await?.ok_or_else(|| missing(name))?;
-        if self.who.is_superuser() {
+        // A procedure's owner works in its caller's.
+        if self.who.is_superuser() || self.session.invoker.is_some() {
             return Ok(());
         }
         let is_allowed = present.title(workgroup.id).await?.allows(&self.who, Privilege::Usage);

@@ -10,7 +10,7 @@ use mayfly_catalog::{
     Column, Error, ExternalSchema, ExternalTable, Object, Principal, Privilege, Result, Shape, SqlState, SqlType,
     Transaction,
 };
-use mayfly_dialect::{CreateExternalSchema, CreateExternalTable, External, Owner};
+use mayfly_dialect::{CreateExternalSchema, CreateExternalTable, External, Owner, RemoteOption, with_options};
 use mayfly_sources::external::{self, Reading};
 
 use uuid::Uuid;
@@ -19,11 +19,12 @@ use super::schema::check_free;
 use super::{Action, Context};
 use crate::access::denied;
 use crate::dependents::{allow, drop_all};
-use crate::names::{already_exists, no_schema};
+use crate::names::{already_exists, no_schema, only_read};
 
 pub(super) async fn prepare(context: &mut Context<'_>, statement: &External) -> Result<Action> {
     match statement {
         External::CreateSchema(schema) => create_schema(context, schema).await,
+        External::AlterSchema(name, options) => alter_schema(context, name, options).await,
         External::CreateTable(table) => create_table(context, table).await,
         External::Show { name, with_partitions } => match context.object(name).await? {
             Object::External(table) => show::show(context, &table, *with_partitions).await,
@@ -67,12 +68,13 @@ async fn require_database(transaction: &Transaction, who: &Principal, id: Uuid, 
 
 async fn create_schema(context: &mut Context<'_>, statement: &CreateExternalSchema) -> Result<Action> {
     let done = Action::Commit("CREATE SCHEMA");
-    let CreateExternalSchema { name, database, authority, .. } = statement.clone();
+    let CreateExternalSchema { name, database, authority, remote, .. } = statement.clone();
     match check_free(context, &name).await {
         Err(error) if statement.if_not_exists && error.state == SqlState::DUPLICATE_SCHEMA => return Ok(done),
         free => free?,
     }
     match context.transaction.external_database(&database).await? {
+        _ if remote.is_some() => {}
         Some(id) => require_database(context.transaction, &context.who, id, &database).await?,
         None if statement.creates_database => {
             let id = context.transaction.create_external_database(&database);
@@ -82,8 +84,19 @@ async fn create_schema(context: &mut Context<'_>, statement: &CreateExternalSche
     }
     context.access(&authority, Privilege::Copy).await?;
     let id = context.transaction.create_schema(&name);
-    context.transaction.put_external_schema(ExternalSchema { id, name, database, authority });
+    context.transaction.put_external_schema(ExternalSchema { id, name, database, authority, remote });
     context.give(id, &Owner::CurrentUser).await.map(|()| done)
+}
+
+async fn alter_schema(context: &mut Context<'_>, name: &str, options: &[RemoteOption]) -> Result<Action> {
+    let id = context.transaction.schema(name).await?.ok_or_else(|| no_schema(name))?;
+    let schema = context.transaction.external_schema(id).await?.map(Arc::unwrap_or_clone);
+    let Some(mut schema @ ExternalSchema { remote: Some(_), .. }) = schema else {
+        return Err(Error::unsupported("ALTER EXTERNAL SCHEMA of any but one from Postgres, MySQL or Kafka"));
+    };
+    schema.remote = schema.remote.map(|remote| with_options(remote, &mut schema.authority, options)).transpose()?;
+    context.transaction.put_external_schema(schema);
+    Ok(Action::Commit("ALTER SCHEMA"))
 }
 
 async fn create_table(context: &mut Context<'_>, statement: &CreateExternalTable) -> Result<Action> {
@@ -119,6 +132,9 @@ async fn schema_for(context: &mut Context<'_>, statement: &CreateExternalTable) 
         let message = format!("\"{name}\" is not in an external schema; name one that CREATE EXTERNAL SCHEMA has made");
         Error::new(SqlState::INVALID_SCHEMA_NAME, message)
     })?;
+    if schema.remote.is_some() {
+        return Err(only_read(&schema));
+    }
     transaction.external_database(&schema.database).await?.ok_or_else(|| no_database(&schema.database))?;
     Ok(schema)
 }
