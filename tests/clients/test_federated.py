@@ -263,6 +263,32 @@ def test_it_is_read_only_and_takes_a_grant(db, source):
         db.fails(f"select * from v_{user}", "42501")
 
 
+def test_the_catalog_lists_its_tables_and_asks_only_the_servers_that_a_query_wants(db, source):
+    name, schema = "Listed", source.schema
+    source.rows('create table "Listed" (n int, "Word" varchar(3))'.replace('"', source.quote))
+    columns = [("n", "integer"), ("word", "character varying")]
+    assert [(row[3], row[7]) for row in db.rows(f"show columns from table {schema}.listed")] == columns
+    assert [row[2:4] for row in db.rows(f"show tables from schema {schema} like 'L%'")] == [(name, "EXTERNAL TABLE")]
+    db.fails(f"show columns from table {schema}.unlisted", "42P01")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(0)
+        db.rows(f"create external schema gone {source.definition()}")
+        db.rows(f"alter external schema gone port {listener.getsockname()[1]}")
+        for view, column in [("svv_columns", "table_schema"), ("svv_all_columns", "schema_name")]:
+            query = (
+                f"select column_name, data_type from {view} where {column} like '{schema}' and table_name = '{name}'"
+            )
+            assert db.rows(f"{query} order by ordinal_position") == columns
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+    for view in ["svv_tables", "svv_all_tables"]:
+        assert db.rows(f"select count(*) > 0 from {view} where table_name = '{name}'") == [(True,)]
+    assert db.rows(f"select count(*) from svv_columns, svv_redshift_columns r where r.table_name = '{name}'") == [(0,)]
+    for sql in ["show tables from schema gone", "select * from svv_external_tables where schemaname = 'gone'"]:
+        db.fails(sql, "08006", '"gone"')
+    db.rows("drop schema gone")
+
+
 def test_tls_is_verified_and_no_failure_shows_the_secret(db, source):
     source.rows("create table safe as select 1 as n")
     own, other = f"tls_{source.schema}", {"pg": "my", "my": "pg"}[source.schema]

@@ -238,6 +238,9 @@ def test_a_topic_is_read_only_by_a_view_that_takes_each_event_by_itself_and_only
         db.rows(f"create materialized view own as {NUMBERS} k.t")
     db.rows("revoke usage on schema k from ann")
     db.fails("refresh materialized view own", "42501")
+    with db.acting_as("ann"):
+        [(latest, error)] = db.rows("select latest_offset, error_message from sys_stream_lag where mv_name = 'own'")
+    assert latest is None and "permission denied" in error
 
 
 @pytest.mark.parametrize("kind", ["sasl", "mtls"])

@@ -13,13 +13,17 @@ use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use mayfly_catalog::{Column, Error, Materialization, Result, SqlState, TEMP_SCHEMA, Table, TableDefinition, checksum};
+use mayfly_catalog::{
+    Column, Error, ExternalSchema, Materialization, Result, SqlState, System, TEMP_SCHEMA, Table, TableDefinition,
+    checksum,
+};
 use mayfly_dialect::{IntoDataFusion, IntoSql, NameCase, Relation, size_of_rows, table_schema};
 use mayfly_remote::{Database, Field, RemoteTable};
 use mayfly_storage::StoredTable;
 use tokio::sync::Mutex;
 
 use crate::Warehouse;
+use crate::names::only_read;
 use crate::nodes::Plan;
 use crate::writing::write_rows;
 
@@ -42,19 +46,30 @@ pub(crate) async fn relation(
     (name, full_name): (&str, &str),
     case: NameCase,
 ) -> Result<Relation> {
+    let table = find(&database, name, full_name).await?;
+    let columns = columns_of(&table.fields, case);
+    let (schema, reader) = (table_schema(&columns), warehouse.map(|it| (it.clone(), database)));
+    let provider = Arc::new(Federated { reader, table, schema, fetched: Mutex::default() });
+    Ok(Relation { trailing_blanks: vec![true; columns.len()], columns, provider, shapes: Default::default() })
+}
+
+/// A table's name with the capitals that its server gives it.
+pub(crate) async fn own_name(schema: Arc<ExternalSchema>, name: &str) -> Result<String> {
+    let remote = schema.remote.clone().filter(|it| it.system != System::Kafka).ok_or_else(|| only_read(&schema))?;
+    let full_name = format!("{}.{name}", schema.name);
+    Ok(find(&*Database::open(schema, remote, None).await?, name, &full_name).await?.name)
+}
+
+async fn find(database: &Database, name: &str, full_name: &str) -> Result<RemoteTable> {
     let tables = database.tables(Some(name)).await?.into_iter().min_set_by_key(|table| table.name != name);
-    let table = tables.into_iter().exactly_one().map_err(|others| {
+    tables.into_iter().exactly_one().map_err(|others| {
         let why = if others.count() == 0 {
             "does not exist, or the secret's user may not read it"
         } else {
             "could be several tables; write its capitals"
         };
         Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{full_name}\" {why}"))
-    })?;
-    let columns = columns_of(&table.fields, case);
-    let (schema, reader) = (table_schema(&columns), warehouse.map(|it| (it.clone(), database)));
-    let provider = Arc::new(Federated { reader, table, schema, fetched: Mutex::default() });
-    Ok(Relation { trailing_blanks: vec![true; columns.len()], columns, provider, shapes: Default::default() })
+    })
 }
 
 /// A view knows a column by its id, which so follows from its name.

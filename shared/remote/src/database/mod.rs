@@ -17,7 +17,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 use mayfly_catalog::{Error, ExternalSchema, Remote, Result, SqlState, SqlType, System};
-use mayfly_dialect::{IntoDataFusion, IntoSql, arrow_type, assign};
+use mayfly_dialect::{IntoDataFusion, IntoSql, assign};
 use tokio::sync::Mutex;
 
 use crate::secret::{Secret, with_advice};
@@ -218,10 +218,6 @@ impl Field {
             _ => Arc::new(cells.collect::<StringViewArray>()),
         };
         assign(&values, self.sql_type).map_err(|bad| bad.error)
-    }
-
-    pub fn arrow(&self, name: impl Into<String>) -> arrow::datatypes::Field {
-        arrow::datatypes::Field::new(name, arrow_type(self.sql_type), true)
     }
 }
 

@@ -55,21 +55,24 @@ impl Link for Postgres {
     }
 }
 
-/// For each column that may be read: its table, its name, its type's OID and its type's modifier.
+/// For each column that may be read: its table, its name, its type's OID and its type's modifier. A domain
+/// counts as the type that it is made from.
 pub(super) fn columns(remote: &Remote, like: Option<String>) -> String {
     let text = |digits: &str| format!("convert_from(decode('{digits}', 'hex'), 'UTF8') COLLATE \"C\"");
     let named =
         like.map_or("true".into(), |name| format!("lower(c.relname::text COLLATE \"C\") = lower({})", text(&name)));
     format!(
-        "WITH RECURSIVE t (own, base, size) AS (
-            SELECT oid, oid, -1 FROM pg_catalog.pg_type WHERE typbasetype = 0
-            UNION ALL SELECT d.oid, t.base, greatest(t.size, d.typtypmod) FROM pg_catalog.pg_type d JOIN t ON d.typbasetype = t.own
+        "WITH RECURSIVE t (relation, name, place, base, size) AS (
+            SELECT c.relname, a.attname, a.attnum, a.atttypid, a.atttypmod
+            FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+            JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
+            WHERE n.nspname::text = {} AND {named} AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0
+            AND NOT a.attisdropped AND has_column_privilege(c.oid, a.attnum, 'SELECT')
+            UNION ALL SELECT t.relation, t.name, t.place, d.typbasetype, greatest(t.size, d.typtypmod)
+            FROM t JOIN pg_catalog.pg_type d ON d.oid = t.base AND d.typbasetype <> 0
         )
-        SELECT c.relname, a.attname, t.base, greatest(t.size, a.atttypmod)
-        FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-        JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid JOIN t ON t.own = a.atttypid
-        WHERE n.nspname::text = {} AND {named} AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0
-        AND NOT a.attisdropped AND has_column_privilege(c.oid, a.attnum, 'SELECT') ORDER BY a.attnum",
+        SELECT t.relation, t.name, t.base, t.size
+        FROM t JOIN pg_catalog.pg_type d ON d.oid = t.base AND d.typbasetype = 0 ORDER BY t.place",
         text(&hex::encode(&remote.schema))
     )
 }

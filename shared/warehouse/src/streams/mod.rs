@@ -204,21 +204,23 @@ async fn take_in(
 /// Where each partition is to be read from. Fails if that would pass over an event.
 fn starts(view: &View, stored: &Offsets, extents: &Extents) -> Result<Offsets> {
     check_same_topic(view, stored, extents)?;
-    let start = |(partition, extent): (&i32, &Range<i64>)| {
-        // A partition that has been added since is read from its very start.
-        match stored.get(partition).copied().unwrap_or(if stored.is_empty() { extent.start } else { 0 }) {
-            start if start >= extent.start => Ok((*partition, start)),
-            start => Err(broken(
-                view,
-                format!(
-                    "offsets {start} to {} of partition {partition} were lost to retention before they were read; to go on \
+    let start = |(partition, extent): (&i32, &Range<i64>)| match next_offset(stored, *partition, extent) {
+        start if start >= extent.start => Ok((*partition, start)),
+        start => Err(broken(
+            view,
+            format!(
+                "offsets {start} to {} of partition {partition} were lost to retention before they were read; to go on \
                      without them, ALTER MATERIALIZED VIEW ... REPLAY FROM EARLIEST PARTITION {partition}",
-                    extent.start - 1
-                ),
-            )),
-        }
+                extent.start - 1
+            ),
+        )),
     };
     extents.iter().map(start).collect()
+}
+
+/// A partition that has been added since the first refresh is read from its very start.
+pub(crate) fn next_offset(stored: &Offsets, partition: i32, extent: &Range<i64>) -> i64 {
+    stored.get(&partition).copied().unwrap_or(if stored.is_empty() { extent.start } else { 0 })
 }
 
 fn check_same_topic(view: &View, stored: &Offsets, extents: &Extents) -> Result<()> {

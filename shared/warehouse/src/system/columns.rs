@@ -64,6 +64,7 @@ pub(super) const TABLES: &[SystemTable] = &[
         collation_name name, domain_name name = NULL, remarks text",
         |overview| present(overview).map(|it| it.described([it.precisions(), row![it.collation(), it.comment()]].concat())).collect(),
     )
+    .with_remote()
     .needing(Detail::LateColumns, &[]),
     SystemTable::view(
         "svv_all_columns",
@@ -72,6 +73,7 @@ pub(super) const TABLES: &[SystemTable] = &[
         numeric_scale int4, remarks text",
         |overview| present(overview).map(Attribute::listed).collect(),
     )
+    .with_remote()
     .needing(Detail::LateColumns, &[]),
     SystemTable::view(
         "svv_redshift_columns",
@@ -84,7 +86,7 @@ pub(super) const TABLES: &[SystemTable] = &[
                 let layout = row![it.encoding(), it.is_distribution_key(), it.sort_order(), joined(&it.acl(overview)), it.comment()];
                 named(it.relation, [head, layout].concat())
             };
-            present(overview).filter(|it| it.relation.external().is_none()).map(row).collect()
+            present(overview).filter(|it| !it.relation.is_external()).map(row).collect()
         },
     )
     .needing(Detail::LateColumns, &[]),
@@ -104,6 +106,7 @@ pub(super) const SHOWN: SystemTable = SystemTable::view(
         present(overview).map(row).collect()
     },
 )
+.with_remote()
 .needing(Detail::LateColumns, &[]);
 
 #[derive(Clone, Copy)]

@@ -48,8 +48,6 @@ pub(super) enum Detail {
     TuningLog,
     /// Where the topics of views end.
     Lags,
-    /// Those of the schemas from databases.
-    RemoteTables,
 }
 
 /// The maps are by the relation's OID.
@@ -62,7 +60,8 @@ pub(super) struct Details {
     pub flows: super::flows::Flows,
     pub journal: super::history::Journal,
     pub tuning: super::materialized::Tuning,
-    pub remote: super::remote::Remote,
+    pub lags: OnceCell<Vec<Row>>,
+    pub remote_tables: super::remote::RemoteTables,
     pub shared_objects: OnceCell<Vec<Row>>,
     pub workgroups: OnceCell<Vec<Row>>,
     queries: OnceCell<HashMap<u32, String>>,
@@ -77,7 +76,6 @@ impl Overview {
             Detail::Files => details.files.get_or_try_init(|| self.load_files(transaction)).await.map(drop),
             Detail::Flow(flow) => self.load_flow(flow, transaction).await,
             Detail::Lags => self.load_lags(transaction).await,
-            Detail::RemoteTables => self.load_remote_tables(transaction).await,
             Detail::Staleness => self.load_staleness(transaction).await,
             Detail::Advice | Detail::TuningLog => self.load_tuning(detail, warehouse).await,
             Detail::Journal(part) => self.load_journal(part, warehouse).await,

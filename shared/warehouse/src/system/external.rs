@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use mayfly_catalog::{Credentials, ExternalSchema, ExternalTable, Shape, Storage, System};
-use mayfly_dialect::DATABASE;
 use serde_json::json;
 
+use super::columns::Attribute;
 use super::details::Detail;
 use super::overview::{Overview, Relation, Schema};
 use super::relations::named;
@@ -40,16 +40,10 @@ pub(super) const TABLES: &[SystemTable] = &[
         |overview| {
             let own =
                 tables(overview).map(|(it, table)| named(it, stored(Some(&table.storage.location), &table.storage)));
-            own.chain(
-                overview
-                    .remote_tables()
-                    .iter()
-                    .map(|it| [row![DATABASE, &it.schema, &it.name], vec![None; 6]].concat()),
-            )
-            .collect()
+            own.chain(overview.remote_tables().map(|it| named(it, vec![None; 6]))).collect()
         },
     )
-    .needing(Detail::RemoteTables, &[]),
+    .with_remote(),
     SystemTable::view(
         "svv_external_columns",
         "redshift_database_name name, schemaname name, tablename name, columnname name, external_type text,
@@ -61,24 +55,13 @@ pub(super) const TABLES: &[SystemTable] = &[
                     named(it, row![&column.name, table.shape_of(column).to_string(), number, part_key])
                 })
             });
-            let remote = overview.remote_tables().iter().flat_map(|it| {
-                let columns = it.columns.iter().zip(1_usize..);
-                columns.map(|(column, number)| {
-                    row![
-                        DATABASE,
-                        &it.schema,
-                        &it.name,
-                        &column.name,
-                        Shape::Scalar(column.sql_type).to_string(),
-                        number,
-                        0
-                    ]
-                })
+            let remote = overview.remote_tables().flat_map(|it| Attribute::of(it, it.columns())).map(|it| {
+                named(it.relation, row![&it.column.name, Shape::Scalar(it.column.sql_type).to_string(), it.number, 0])
             });
             rows.chain(remote).collect()
         },
     )
-    .needing(Detail::RemoteTables, &[]),
+    .with_remote(),
     SystemTable::view(
         "svv_external_partitions",
         "schemaname name, tablename name, values text, location text, input_format text, output_format text,

@@ -35,6 +35,7 @@ mod shares;
 pub(crate) mod show;
 mod source;
 mod storage;
+mod streams;
 mod table;
 mod types;
 mod users;
@@ -63,11 +64,11 @@ const FAMILIES: &[&[SystemTable]] = &[
     materialized::TABLES,
     privileges::TABLES,
     relations::TABLES,
-    remote::TABLES,
     roles::TABLES,
     schemas::TABLES,
     shares::TABLES,
     storage::TABLES,
+    streams::TABLES,
     types::TABLES,
     users::TABLES,
     workgroups::TABLES,

@@ -81,7 +81,7 @@ pub(super) struct Relation {
     pub is_visible: bool,
     /// Its own under 0, and its columns' and keys' under their ids.
     pub comments: BTreeMap<u32, String>,
-    /// `None` for the system's own.
+    /// `None` for the system's own, and for another server's.
     pub object: Option<Object>,
     /// That of a table or a materialized view.
     storage: Option<Arc<Table>>,
@@ -91,7 +91,8 @@ pub(super) struct Relation {
     key_oids: Vec<(u32, Option<u32>)>,
     /// By the ids of the columns that have a default or an identity.
     pub default_oids: HashMap<u32, u32>,
-    system_columns: Vec<Column>,
+    /// Those of one that is no object.
+    bare_columns: Vec<Column>,
 }
 
 /// A user's function.
@@ -208,7 +209,7 @@ impl Overview {
     }
 
     pub fn with_external(&self) -> impl Iterator<Item = &Relation> {
-        self.relations.iter().chain(&self.external_tables)
+        self.relations.iter().chain(&self.external_tables).chain(self.remote_tables())
     }
 
     pub fn constraints(&self) -> impl Iterator<Item = Constraint<'_>> {
@@ -237,7 +238,7 @@ impl Overview {
 
 impl Relation {
     pub fn columns(&self) -> &[Column] {
-        self.object.as_ref().map_or(&self.system_columns, Object::columns)
+        self.object.as_ref().map_or(&self.bare_columns, Object::columns)
     }
 
     /// The columns that have these ids, with their numbers.
@@ -259,6 +260,11 @@ impl Relation {
 
     pub fn external(&self) -> Option<&Arc<ExternalTable>> {
         if let Some(Object::External(table)) = &self.object { Some(table) } else { None }
+    }
+
+    /// A table of a lake, or of another server.
+    pub fn is_external(&self) -> bool {
+        self.external().is_some() || self.object.is_none() && self.schema.external.is_some()
     }
 
     pub fn is_late_binding(&self) -> bool {
@@ -284,10 +290,10 @@ impl Relation {
     }
 
     pub fn kind(&self) -> &'static str {
-        match self.external() {
-            Some(_) => "EXTERNAL TABLE",
-            None if self.is_view => "VIEW",
-            None => "TABLE",
+        match self.is_external() {
+            true => "EXTERNAL TABLE",
+            false if self.is_view => "VIEW",
+            false => "TABLE",
         }
     }
 
@@ -312,7 +318,7 @@ impl Relation {
     }
 
     fn new(oid: u32, schema: Arc<Schema>, name: &str) -> Self {
-        let (comments, object, rule, key_oids, default_oids, system_columns) = Default::default();
+        let (comments, object, rule, key_oids, default_oids, bare_columns) = Default::default();
         let (name, owner, is_view, is_visible) = (name.to_owned(), SYSTEM_OWNER.0, false, false);
         Self {
             oid,
@@ -329,13 +335,17 @@ impl Relation {
             rule,
             key_oids,
             default_oids,
-            system_columns,
+            bare_columns,
         }
     }
 
     fn of_system(table: &SystemTable, schema: Arc<Schema>) -> Result<Self> {
         let is_view = table.fixed_oid.is_none();
-        Ok(Self { is_view, system_columns: table.columns()?, ..Self::new(table.oid(), schema, table.name) })
+        Ok(Self { is_view, bare_columns: table.columns()?, ..Self::new(table.oid(), schema, table.name) })
+    }
+
+    pub fn of_remote(schema: Arc<Schema>, name: &str, columns: Vec<Column>) -> Self {
+        Self { owner: schema.owner, bare_columns: columns, ..Self::new(0, schema, name) }
     }
 
     fn number_parts(&mut self, oids: &mut Oids) {

@@ -108,8 +108,10 @@ pub(super) const TABLES: &[SystemTable] = &[
         "svv_tables",
         "table_catalog name, table_schema name, table_name name, table_type name, remarks text",
         |overview| overview.with_external().map(|it| named(it, row![standard_kind(it), it.comment()])).collect(),
-    ),
-    SystemTable::view("svv_all_tables", LISTED, |overview| overview.with_external().map(|it| listed(overview, it)).collect()),
+    )
+    .with_remote(),
+    SystemTable::view("svv_all_tables", LISTED, |overview| overview.with_external().map(|it| listed(overview, it)).collect())
+        .with_remote(),
     SystemTable::view("svv_redshift_tables", LISTED, |overview| overview.relations.iter().map(|it| listed(overview, it)).collect()),
 ];
 
@@ -125,12 +127,13 @@ pub(super) const SHOWN: SystemTable = SystemTable::view(
                 Some(view) if view.binding.is_none() => "LATE BINDING VIEW".into(),
                 _ => format!("REGULAR {}", it.kind()),
             };
-            let subtype = it.external().is_none().then_some(subtype);
+            let subtype = (!it.is_external()).then_some(subtype);
             [listed(overview, it), row![overview.user_name(it.owner), it.distribution(), subtype]].concat()
         };
         overview.with_external().map(row).collect()
     },
-);
+)
+.with_remote();
 
 pub(super) struct Comment<'o> {
     pub oid: u32,

@@ -1,96 +1,79 @@
-//! What system tables must ask other servers for. One that cannot be reached hides nothing else.
+//! The tables of Postgres and MySQL, for the system tables that list them. Only the servers whose schemas pass a
+//! query's conditions are asked.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StringViewArray};
+use arrow::datatypes::FieldRef;
+use datafusion::catalog::Session as State;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::Expr;
 use futures::future::join_all;
-use mayfly_catalog::{Column, ExternalSchema, Materialization, Result, System, Transaction};
-use mayfly_dialect::NameCase;
+use mayfly_catalog::{Result, System, Transaction};
+use mayfly_dialect::{IntoSql, NameCase};
 use mayfly_remote::Database;
 use tokio::sync::OnceCell;
 
-use super::details::Detail;
-use super::overview::{Overview, Relation};
-use super::table::{Row, SystemTable};
+use super::overview::{Overview, Relation, Schema};
 use crate::access::may_use_schema;
 use crate::federated::columns_of;
-use crate::streams::topic_of;
 
-pub(super) const TABLES: &[SystemTable] = &[SystemTable::view(
-    "sys_stream_lag",
-    "schema_name name, mv_name name, topic name, partition_id int4, next_offset int8, earliest_offset int8,
-    latest_offset int8, lag int8, last_refresh_time timestamp, error_message text",
-    |overview| overview.details.remote.lags.get().cloned().unwrap_or_default(),
-)
-.needing(Detail::Lags, &[])];
-
-#[derive(Default)]
-pub(super) struct Remote {
-    lags: OnceCell<Vec<Row>>,
-    tables: OnceCell<Vec<RemoteTable>>,
-}
-
-pub(super) struct RemoteTable {
-    pub schema: String,
-    pub name: String,
-    pub columns: Vec<Column>,
-}
+/// By their schemas' names. Each server is asked at most once.
+pub(super) type RemoteTables = OnceCell<BTreeMap<String, OnceCell<Result<Vec<Relation>>>>>;
 
 impl Overview {
-    pub(super) async fn load_lags(&self, transaction: &Transaction) -> Result<()> {
-        let views = self.relations.iter().filter_map(|it| Some((it, it.view()?.materialized.as_ref()?)));
-        let looks: Vec<_> = views.map(|(view, own)| lags(view, own, transaction.clone())).collect();
-        self.details.remote.lags.get_or_init(async || join_all(looks).await.concat()).await;
-        Ok(())
-    }
-
-    pub(super) async fn load_remote_tables(&self, transaction: &Transaction) -> Result<()> {
-        let looks: Vec<_> =
-            self.schemas.iter().filter_map(|it| Some(self.tables_of(it.external.as_ref()?, transaction))).collect();
-        self.details
-            .remote
-            .tables
-            .get_or_init(async || join_all(looks).await.into_iter().flatten().flatten().collect())
-            .await;
-        Ok(())
-    }
-
-    pub(super) fn remote_tables(&self) -> &[RemoteTable] {
-        self.details.remote.tables.get().map_or(&[], Vec::as_slice)
-    }
-
-    async fn tables_of(
+    /// The schemas whose names may pass `conditions`, which read only `column`.
+    pub(super) fn schemas_passing(
         &self,
-        schema: &std::sync::Arc<ExternalSchema>,
-        transaction: &Transaction,
-    ) -> Result<Vec<RemoteTable>> {
-        let remote = schema.remote.clone().filter(|it| it.system != System::Kafka);
+        conditions: &[Expr],
+        column: &FieldRef,
+        state: &dyn State,
+    ) -> Result<Vec<&Arc<Schema>>> {
+        let names = Arc::new(StringViewArray::from_iter_values(self.schemas.iter().map(|it| &it.name)));
+        let names =
+            RecordBatch::try_new(Arc::new(arrow::datatypes::Schema::new([column.clone()])), vec![names]).sql()?;
+        let (shape, mut passes) = (DFSchema::try_from(names.schema()).sql()?, vec![true; names.num_rows()]);
+        for condition in conditions {
+            let test = state.create_physical_expr(condition.clone(), &shape).sql()?;
+            // It may fail for a schema that has no rows. For one that has, the query's own filter says so.
+            let Ok(holds) = test.evaluate(&names).and_then(|it| it.into_array(passes.len())) else { continue };
+            let holds = holds.as_boolean_opt().into_iter().flatten();
+            passes.iter_mut().zip(holds).for_each(|(passes, holds)| *passes &= holds == Some(true));
+        }
+        Ok(self.schemas.iter().zip(passes).filter_map(|(schema, passes)| passes.then_some(schema)).collect())
+    }
+
+    /// A server that cannot be read is an error if its schema is the only one wanted. It hides no other's tables.
+    pub(super) async fn load_remote_tables(&self, wanted: &[&Arc<Schema>], transaction: &Transaction) -> Result<()> {
+        let empty = async || self.schemas.iter().map(|it| (it.name.clone(), OnceCell::new())).collect();
+        let (all, mut looks) = (self.details.remote_tables.get_or_init(empty).await, Vec::new());
+        for &schema in wanted {
+            looks.push(all[&schema.name].get_or_init(move || self.tables_of(schema, transaction)));
+        }
+        match join_all(looks).await[..] {
+            [Err(error)] => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Those that have been loaded.
+    pub(super) fn remote_tables(&self) -> impl Iterator<Item = &Relation> {
+        let schemas = self.details.remote_tables.get().into_iter().flat_map(BTreeMap::values);
+        schemas.filter_map(|tables| tables.get()?.as_ref().ok()).flatten()
+    }
+
+    async fn tables_of(&self, schema: &Arc<Schema>, transaction: &Transaction) -> Result<Vec<Relation>> {
+        let Some(external) = &schema.external else { return Ok(Vec::new()) };
+        let remote = external.remote.clone().filter(|it| it.system != System::Kafka);
         let (Some(remote), true) = (remote, may_use_schema(transaction, &self.who, &schema.name).await?) else {
             return Ok(Vec::new());
         };
-        let tables = Database::open(schema.clone(), remote, None).await?.tables(None).await?.into_iter();
+        let tables = Database::open(external.clone(), remote, None).await?.tables(None).await?;
         let case = NameCase::of(&self.session.settings);
         Ok(tables
-            .map(|it| RemoteTable { schema: schema.name.clone(), columns: columns_of(&it.fields, case), name: it.name })
+            .iter()
+            .map(|it| Relation::of_remote(schema.clone(), &it.name, columns_of(&it.fields, case)))
             .collect())
     }
-}
-
-async fn lags(view: &Relation, own: &Materialization, mut transaction: Transaction) -> Vec<Row> {
-    let Some(stream) = &own.stream else { return Vec::new() };
-    let row = |figures: Row, error: Option<String>| {
-        [row![&view.schema.name, &view.name, &stream.topic.1], figures, row![own.refresh.time, error]].concat()
-    };
-    let extents = match async { topic_of(&mut transaction, stream).await?.extents().await }.await {
-        Ok(extents) => extents,
-        Err(error) => return vec![row(vec![None; 5], Some(error.message))],
-    };
-    let of_partition = |(partition, extent): (i32, std::ops::Range<i64>)| {
-        let next = own.refresh.offsets.get(&partition).copied().unwrap_or(if own.refresh.offsets.is_empty() {
-            extent.start
-        } else {
-            0
-        });
-        let error = (!(extent.start..=extent.end).contains(&next))
-            .then(|| "the partition no longer has the next offset".into());
-        row(row![partition, next, extent.start, extent.end, extent.end - next], error)
-    };
-    extents.into_iter().map(of_partition).collect()
 }

@@ -4,6 +4,7 @@ use mayfly_catalog::{Error, Result, TEMP_SCHEMA};
 use mayfly_dialect::{Listed, Named, Relations, ShowCatalog, Statement, TableName, quote_text};
 
 use super::{LISTED_TEMP_SCHEMA, Source, SystemTable, columns, is_system, relations, schemas};
+use crate::federated;
 use crate::names::{self, Found, no_schema};
 use crate::statements::{Action, Context};
 
@@ -23,14 +24,14 @@ pub(crate) async fn show(context: &mut Context<'_>, statement: &ShowCatalog) -> 
         }
         Listed::Columns(name) => {
             crate::access::require_usage(context.transaction, &context.who, name.schema.as_deref()).await?;
-            let schema = match names::relation(&mut unrecorded, &context.session.schemas(), name).await? {
-                Found::Stored(object) => in_schema(object.schema()),
-                Found::System(table) => in_schema(table.schema),
-                shared => in_schema(shared.stored()?.schema()),
+            let (schema, name) = match names::relation(&mut unrecorded, &context.session.schemas(), name).await? {
+                Found::System(table) => (in_schema(table.schema), name.name.clone()),
+                Found::Remote(schema, name) => (in_schema(&schema.name), federated::own_name(schema, &name).await?),
+                other => (in_schema(other.stored()?.schema()), name.name.clone()),
             };
             (
                 &columns::SHOWN,
-                format!("{schema} AND table_name = {}", quote_text(&name.name)),
+                format!("{schema} AND table_name = {}", quote_text(&name)),
                 "column_name",
                 "ordinal_position",
             )

@@ -1,18 +1,20 @@
 //! The catalog as one statement sees it. Nothing is loaded until a table is scanned or a look-up is wanted.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use datafusion::catalog::TableProvider;
+use datafusion::catalog::{Session as State, TableProvider};
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use mayfly_catalog::{Principal, Result, Transaction};
 use mayfly_dialect::{IntoDataFusion, Relation, table_schema};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::SystemTable;
 use super::details::Detail;
@@ -56,8 +58,24 @@ struct Provider {
     source: Arc<Source>,
     table: &'static SystemTable,
     schema: SchemaRef,
-    /// Without the table's detail, and with it.
-    rows: [OnceCell<RecordBatch>; 2],
+    /// By whether they have the table's detail, and the OIDs of the schemas whose servers were asked.
+    rows: Mutex<HashMap<(bool, Vec<u32>), RecordBatch>>,
+}
+
+impl Provider {
+    /// `conditions` read only the schema's name.
+    async fn rows(&self, detail: Option<Detail>, conditions: &[Expr], state: &dyn State) -> Result<RecordBatch> {
+        let (overview, mut asked) = (self.source.overview(detail).await?, Vec::new());
+        if self.table.lists_remote {
+            asked = overview.schemas_passing(conditions, &self.schema.fields()[1], state)?;
+            overview.load_remote_tables(&asked, &self.source.transaction).await?;
+        }
+        let key = (detail.is_some(), asked.iter().map(|schema| schema.oid).collect());
+        Ok(match self.rows.lock().await.entry(key) {
+            Entry::Occupied(made) => made.get().clone(),
+            Entry::Vacant(place) => place.insert(self.table.batch(overview)?).clone(),
+        })
+    }
 }
 
 #[async_trait]
@@ -70,18 +88,28 @@ impl TableProvider for Provider {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::*;
+        let chooses_servers = |filter: &Expr| {
+            self.table.lists_remote && filter.column_refs().iter().all(|it| it.name == *self.schema.field(1).name())
+        };
+        Ok(filters.iter().map(|filter| if chooses_servers(filter) { Inexact } else { Unsupported }).collect())
+    }
+
     async fn scan(
         &self,
-        _: &dyn datafusion::catalog::Session,
+        state: &dyn State,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         _: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let read = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let is_read = |name: &&str| read.iter().any(|at| self.schema.field(*at).name() == name);
         let detail = self.table.detail.filter(|(_, columns)| columns.is_empty() || columns.iter().any(is_read));
-        let make = || async { self.table.batch(self.source.overview(detail.map(|(detail, _)| detail)).await?) };
-        let rows = self.rows[usize::from(detail.is_some())].get_or_try_init(make).await.df()?;
+        let rows = self.rows(detail.map(|(detail, _)| detail), filters, state).await.df()?;
         // Only these columns travel with a plan that is sent to workers.
         let rows = rows.project(&read)?;
         Ok(MemorySourceConfig::try_new_exec(&[vec![rows.clone()]], rows.schema(), None)?)

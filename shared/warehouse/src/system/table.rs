@@ -28,6 +28,8 @@ pub(crate) struct SystemTable {
     rows: fn(&Overview) -> Vec<Row>,
     /// What is loaded for the rows only if one of these columns is read; any column, if none is named.
     pub(super) detail: Option<(Detail, &'static [&'static str])>,
+    /// It has the tables of other servers too, and its second column is their schema.
+    pub(super) lists_remote: bool,
 }
 
 impl SystemTable {
@@ -41,7 +43,7 @@ impl SystemTable {
     }
 
     pub(super) const fn view(name: &'static str, columns: &'static str, rows: fn(&Overview) -> Vec<Row>) -> Self {
-        Self { schema: PG_CATALOG, name, fixed_oid: None, columns, rows, detail: None }
+        Self { schema: PG_CATALOG, name, fixed_oid: None, columns, rows, detail: None, lists_remote: false }
     }
 
     /// A view of `information_schema`.
@@ -51,6 +53,10 @@ impl SystemTable {
 
     pub(super) const fn needing(self, detail: Detail, for_columns: &'static [&'static str]) -> Self {
         Self { detail: Some((detail, for_columns)), ..self }
+    }
+
+    pub(super) const fn with_remote(self) -> Self {
+        Self { lists_remote: true, ..self }
     }
 
     pub(super) fn oid(&self) -> u32 {
