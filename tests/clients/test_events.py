@@ -47,6 +47,9 @@ def test_a_bad_batch_is_refused_whole_and_its_key_stays_free(db):
     for body in [b'{"n": 1}\n{"n": "x"}', b'{"n": 1}\n{"n": null}', b'{"n": 1}\n{"n": ']:
         status, message = post(db, "strict", "k", body)
         assert status == 400 and "line 2" in message, message
+    for body in [b'{"n": 1.5}', b'{"other": 1}', b"\x1f\x8b\x08\0\0\0\0\0\0\0"]:
+        status, message = post(db, "strict", "k", body)
+        assert status == 400 and message.startswith("the batch") and "load" not in message and "add" not in message
     for table, key, expected in [
         ("strict", "", 400),
         ("seen", "k", 400),
@@ -68,6 +71,7 @@ def test_many_senders_share_commits_while_the_table_changes(db):
         answers[100].result()
         db.rows("alter table clicks add column extra int default 7")
     assert {answer.result()[0] for answer in answers} == {200}
+    assert sum(not answer.result()[1]["duplicate"] for answer in answers) == 200
     assert db.rows("select n from clicks order by n") == [(n,) for n in range(200)]
     assert len(db.rows("show history for clicks")) < 100
 

@@ -120,8 +120,9 @@ def test_functions_take_each_batch_of_events_once(run):
     run("create table t (n int)")
 
     def post(n):
-        return ask(f"tables/{run.schema}.t/events", f'{{"n": {n}}}'.encode(), **{"Idempotency-Key": str(n)})["rows"]
+        return ask(f"tables/{run.schema}.t/events", f'{{"n": {n}}}'.encode(), **{"Idempotency-Key": str(n)})
 
     with ThreadPoolExecutor(3) as pool:
-        assert set(pool.map(post, [n // 2 for n in range(12)])) == {1}
+        answers = list(pool.map(post, [n // 2 for n in range(12)]))
+    assert sorted((it["duplicate"], it["rows"]) for it in answers) == [(False, 1)] * 6 + [(True, 1)] * 6
     assert run("select count(*), sum(n) from t")["rows"] == [["6", "15"]]

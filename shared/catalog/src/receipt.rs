@@ -26,6 +26,8 @@ pub struct Receipt {
     /// Of the batch's bytes.
     pub checksum: u64,
     pub rows: u64,
+    /// Drawn by the request that brought it, so that only one of several copies is told that it is new.
+    pub sender: u32,
 }
 
 impl Transaction {

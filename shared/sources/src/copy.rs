@@ -49,7 +49,11 @@ impl CopyExec {
             (Source::Files(prefix), _) => {
                 let listing = Listing::find(prefix, &copy.authority, access).await?;
                 if listing.files.is_empty() {
-                    let message = format!("there is no file whose name starts with \"{prefix}\"; check the path");
+                    let fix = match prefix.contains('*') {
+                        true => "COPY has no wildcards, so give only how the names start, or a MANIFEST",
+                        false => "check the path",
+                    };
+                    let message = format!("there is no file whose name starts with \"{prefix}\"; {fix}");
                     return Err(Error::new(SqlState::UNDEFINED_FILE, message));
                 }
                 listing

@@ -79,6 +79,7 @@ pub(crate) fn other_format(file: &OpenFile, start: &[u8], format: &str) -> Error
     let what = match signature::recognise(start) {
         Some(_) if signature::compression(start).is_some() => "is compressed as a whole; decompress it first".into(),
         Some(what) => what.into(),
+        None if file.name().contains("_delta_log/") => "belongs to a Delta table; write FORMAT AS DELTA instead".into(),
         None => format!("is not {format} file; for text, write CSV, DELIMITER or JSON instead"),
     };
     Error::new(SqlState::BAD_COPY_FILE_FORMAT, format!("{} {what}", file.name()))

@@ -20,5 +20,4 @@ pub use finder::{Finder, NULL_PARTITION, Partitions, partition_value};
 pub use folders::{as_folder, settle_location};
 pub use provider::relation;
 pub use reading::Reading;
-pub use scan::ExternalExec;
-pub(crate) use scan::without_advice;
+pub use scan::{ExternalExec, without_advice};

@@ -74,8 +74,8 @@ impl ExternalExec {
     }
 }
 
-/// A reader's message without what it tells the user of COPY, whose options an external table does not have.
-pub(crate) fn without_advice(mut message: &str) -> &str {
+/// A reader's message without what it tells the user of COPY, for those who have none of its options.
+pub fn without_advice(mut message: &str) -> &str {
     const SIGNS: [&str; 8] = ["COPY", "add ", "load ", "name it with", "name the file's", "write ", "CSV", "ESCAPE"];
     while let Some((problem, _)) = message.rsplit_once("; ").filter(|(_, fix)| SIGNS.iter().any(|it| fix.contains(it)))
     {

@@ -135,9 +135,9 @@ impl Cells for Records<'_> {
 }
 
 /// Adds what to do about a string that could not be converted.
-pub(crate) fn advise(piece: &Piece, value: &str, to: SqlType, mut bad: BadValue) -> BadValue {
-    bad.error.message.extend(piece.rules.fix(value, to, bad.error.state).map(|fix| format!("; {fix}")));
-    bad
+pub(crate) fn advise(piece: &Piece, value: &str, to: SqlType, bad: BadValue) -> BadValue {
+    let fix = piece.rules.fix(value, to, bad.error.state);
+    BadValue { error: crate::text::with_fix(bad.error, fix), ..bad }
 }
 
 pub(crate) fn utf8(bytes: &[u8], replacement: Option<u8>) -> Result<Cow<'_, str>> {

@@ -131,14 +131,17 @@ impl Reader<'_> {
     }
 
     /// Adds what to do about the row at `position`: `fix`, unless the top of the file suggests something better.
-    fn advise(&self, position: usize, mut error: Error, fix: Option<&str>) -> Error {
+    fn advise(&self, position: usize, error: Error, fix: Option<&str>) -> Error {
         let start = (self.window.offset() + position as u64, &self.window.bytes()[position..]);
         let advice = advice::for_row(self.piece, &self.top, start, &self.other_syntax);
         let advice = advice.filter(|_| error.state != SqlState::CHARACTER_NOT_IN_REPERTOIRE);
-        if let Some(fix) = advice.as_deref().or(fix) {
-            let problem = error.message.trim_end_matches("; widen the column, or cast to cut it");
-            error.message = format!("{problem}; {fix}");
-        }
-        error
+        with_fix(error, advice.as_deref().or(fix))
     }
+}
+
+/// The fix takes the place of what a query would be told.
+pub(crate) fn with_fix(error: Error, fix: Option<&str>) -> Error {
+    let Some(fix) = fix else { return error };
+    let problem = error.message.trim_end_matches("; widen the column, or cast to cut it");
+    Error::new(error.state, format!("{problem}; {fix}"))
 }

@@ -22,6 +22,7 @@ use mayfly_catalog::{
 use mayfly_dialect::copy::Format;
 use mayfly_dialect::{IntoSql, Statement, in_quotes};
 use mayfly_sources::Stdin;
+use mayfly_sources::external::without_advice;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tempfile::NamedTempFile;
@@ -49,6 +50,7 @@ pub struct Posted {
 pub(crate) struct Posting {
     key: String,
     checksum: u64,
+    sender: u32,
     file: NamedTempFile,
     /// Other senders are in this process, and not in sandboxes of their own.
     is_lasting: bool,
@@ -61,9 +63,8 @@ struct Batch {
     rows: Vec<RecordBatch>,
 }
 
-/// The receipt that a key has now, and whether that is new.
-type Outcome = (Receipt, bool);
-type Waiting = Vec<(Batch, oneshot::Sender<Result<Outcome>>)>;
+/// Each is answered with the receipt that its key then has.
+type Waiting = Vec<(Batch, oneshot::Sender<Result<Receipt>>)>;
 
 /// By the [`shape_of`] a table for which somebody is committing, the batches that wait for that to end.
 #[derive(Default)]
@@ -92,17 +93,18 @@ impl Warehouse {
         let posting = Arc::new(Posting {
             key: key.to_string(),
             checksum: checksum(body),
+            sender: rand::random(),
             file,
             is_lasting,
             posted: OnceLock::new(),
         });
         let sql = format!("COPY {name} FROM STDIN JSON 'auto ignorecase' DATEFORMAT 'auto' TIMEFORMAT 'auto'");
         let warehouse = Self { posting: Some(posting.clone()), ..self.with_stdin(posting.clone()) };
-        warehouse.execute(session, &sql, &mut Unread, &Progress::default()).await?;
+        warehouse.execute(session, &sql, &mut Unread, &Progress::default()).await.map_err(for_sender)?;
         posting.posted.get().copied().ok_or_else(|| Error::internal("the events were not posted"))
     }
 
-    async fn commit_in_process(&self, table: &Arc<Table>, batch: Batch) -> Result<Outcome> {
+    async fn commit_in_process(&self, table: &Arc<Table>, batch: Batch) -> Result<Receipt> {
         let (shape, (reply, outcome)) = (shape_of(table)?, oneshot::channel());
         let is_first = {
             let mut all = self.machine.mailboxes.0.lock();
@@ -142,7 +144,7 @@ impl Warehouse {
     }
 
     /// Leaves out those whose keys the table has. A lost race makes each sender's statement begin again.
-    async fn commit_batches(&self, table: &Arc<Table>, batches: Vec<Batch>) -> Result<Vec<Outcome>> {
+    async fn commit_batches(&self, table: &Arc<Table>, batches: Vec<Batch>) -> Result<Vec<Receipt>> {
         let mut transaction = self.begin().await?;
         let table = unchanged(&mut transaction, table).await?;
         let keys = batches.iter().map(|batch| batch.key.as_str()).sorted().dedup().collect_vec();
@@ -151,7 +153,7 @@ impl Warehouse {
         let (mut new, mut rows, mut outcomes) = (BTreeMap::new(), Vec::new(), Vec::new());
         for batch in batches {
             let earlier = known.get(&batch.key).or(new.get(&batch.key)).copied();
-            outcomes.push((earlier.unwrap_or(batch.receipt), earlier.is_none()));
+            outcomes.push(earlier.unwrap_or(batch.receipt));
             if earlier.is_none() {
                 new.insert(batch.key, batch.receipt);
                 rows.extend(batch.rows);
@@ -177,15 +179,15 @@ impl Posting {
     pub async fn deliver(&self, context: &mut Context<'_>, table: Arc<Table>, load: Pipeline) -> Result<Action> {
         let (warehouse, engine) = (context.warehouse, context.engine);
         let receipt = context.transaction.untraced().receipts(table.id, &[&self.key]).await?.pop().flatten();
-        let (receipt, is_new) = match receipt {
-            Some(receipt) => (receipt, false),
+        let receipt = match receipt {
+            Some(receipt) => receipt,
             None => {
                 context.take_turn(Wish { weight: 0, fans_out: false, role: Role::Plain, is_light: false }).await?;
                 let rows =
                     collect(load.source.physical(engine, Layout::Local).await?, engine.state.task_ctx()).await.sql()?;
                 warehouse.vacate().await;
-                let receipt =
-                    Receipt { checksum: self.checksum, rows: rows.iter().map(|it| it.num_rows() as u64).sum() };
+                let count = rows.iter().map(|it| it.num_rows() as u64).sum();
+                let receipt = Receipt { checksum: self.checksum, rows: count, sender: self.sender };
                 let batch = Batch { key: self.key.clone(), receipt, rows };
                 match self.is_lasting {
                     true => warehouse.commit_in_process(&table, batch).await?,
@@ -199,7 +201,7 @@ impl Posting {
                 "the table has taken other events under this Idempotency-Key; give each batch its own",
             ));
         }
-        _ = self.posted.set(Posted { rows: receipt.rows, duplicate: !is_new });
+        _ = self.posted.set(Posted { rows: receipt.rows, duplicate: receipt.sender != self.sender });
         Ok(Action::Commit("COPY"))
     }
 }
@@ -207,6 +209,14 @@ impl Posting {
 impl Stdin for Posting {
     fn receive(&self, _: Vec<SqlType>, _: Format) -> BoxFuture<'_, Result<PathBuf>> {
         Box::pin(std::future::ready(Ok(self.file.path().to_owned())))
+    }
+}
+
+/// A sender has written no COPY, and has none of its options.
+fn for_sender(error: Error) -> Error {
+    match error.message.strip_prefix("STDIN") {
+        Some(rest) => Error::new(error.state, format!("the batch{}", without_advice(rest))),
+        None => error,
     }
 }
 

@@ -20,7 +20,7 @@ use itertools::Itertools;
 use mayfly_catalog::{Receipt, Result, Table, Transaction, decode, encode, seal, unseal};
 use mayfly_dialect::IntoSql;
 
-use super::{Batch, Outcome, shape_of, unchanged};
+use super::{Batch, shape_of, unchanged};
 use crate::Warehouse;
 use crate::execution::RunId;
 
@@ -32,7 +32,7 @@ const GROUP_BYTES: u64 = 128 << 20;
 const READS_AT_ONCE: usize = 32;
 
 impl Warehouse {
-    pub(super) async fn commit_through_notes(&self, table: &Arc<Table>, batch: Batch) -> Result<Outcome> {
+    pub(super) async fn commit_through_notes(&self, table: &Arc<Table>, batch: Batch) -> Result<Receipt> {
         let (shape, own) = (shape_of(table)?, rand::random::<u64>());
         let folder = |window: i64| format!("work/{}/", RunId::derived(&format!("events {shape} {window}")));
         let (window, lease) = (|| Utc::now().timestamp() / WINDOW_SECONDS, format!("work/{}/lease", table.id.simple()));
@@ -41,17 +41,17 @@ impl Warehouse {
             let mut transaction = self.begin().await?;
             unchanged(&mut transaction, table).await?;
             if let [Some(receipt)] = transaction.receipts(table.id, &[&batch.key]).await?[..] {
-                return Ok((receipt, true));
+                return Ok(receipt);
             } else if self.lease(&lease, own, LEASE).await? {
                 let folders = [window() - 1, window()].map(folder);
                 let commit = async {
                     let others = self.read_notes(&mut transaction, table, &folders, &batch.key).await?;
                     self.commit_batches(table, [batch].into_iter().chain(others).collect()).await
                 };
-                let outcomes = commit.await;
+                let receipts = commit.await;
                 // If this fails, the lease runs out.
                 _ = self.lease(&lease, own, Duration::ZERO).await;
-                return Ok((outcomes?[0].0, true));
+                return Ok(receipts?[0]);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
