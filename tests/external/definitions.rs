@@ -160,10 +160,12 @@ fn a_relative_location_is_kept_as_an_absolute_one() {
 fn show_external_table_gives_a_script_that_makes_the_same_table() {
     let mut lake = Lake::new();
     lake.write("t/k=it's/a", "1\t2.5\n").write("far/a", "2\t\\N\n");
+    lake.write("t/k=dropped/a", "3\t3\n").write("t/placed/a", "4\t4\n");
     lake.run(
         "create external table x.t (id int, \"from\" float4) partitioned by (k string)
          row format delimited fields terminated by '\\t' location '@/t' table properties ('serialization.null.format'='\\N');
-         alter table x.t add partition (k=null) location '@/far/';
+         alter table x.t add partition (k=null) location '@/far/' partition (k='gone') location '@/t/placed/';
+         alter table x.t drop partition (k='dropped'); alter table x.t drop partition (k='gone');
          create external table x.u (a struct<\"b c\":map<int,array<double>>,d:varbyte(3)>) stored as orc location '@/u/'",
     );
     let show =

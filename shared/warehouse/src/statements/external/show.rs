@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use mayfly_catalog::{Column, ExternalTable, PartitionValues, Result, Shape, SqlType, Storage};
 use mayfly_dialect::{quote_name, quote_text};
-use mayfly_sources::external::Finder;
+use mayfly_sources::external::{Finder, Partitions};
 
 use crate::statements::{Action, Context};
 
@@ -34,12 +34,17 @@ pub(crate) async fn show(
     ];
     let mut script = lines.into_iter().flatten().join("\n") + ";";
     if with_partitions && !context.is_describing() {
-        let finder = Finder::new(table.clone(), context.transaction.partitions(table.id).await?)?;
+        let registered = context.transaction.partitions(table.id).await?;
+        let dropped = registered.iter().filter(|(_, partition)| partition.is_dropped);
+        let dropped: Partitions = dropped.map(|(values, it)| (values.clone(), it.location.clone())).collect();
         let access = context.warehouse.access_through(context.transaction, &table.schema).await?;
-        for (values, location) in finder.partitions(&access).await? {
-            let location = location.map_or(String::new(), |location| format!(" LOCATION {}", quote_text(&location)));
-            script +=
-                &format!("\nALTER TABLE {name} ADD IF NOT EXISTS {}{location};", partition_clause(table, &values));
+        let live = Finder::new(table.clone(), registered)?.partitions(&access).await?;
+        // The files of one that was dropped would be found again, unless it is dropped again.
+        for (values, location) in live.iter().chain(&dropped) {
+            let (partition, location) = (partition_clause(table, values), location.as_deref().map(quote_text));
+            script += &format!("\nALTER TABLE {name} ADD IF NOT EXISTS {partition}");
+            script += &location.map_or(";".into(), |location| format!(" LOCATION {location};"));
+            script.extend(dropped.contains_key(values).then(|| format!("\nALTER TABLE {name} DROP {partition};")));
         }
     }
     Ok(Action::lines("SHOW", "Show External Table DDL statement", vec![script]))
