@@ -105,3 +105,13 @@ def test_errors_leave_the_connection_usable_and_counts_are_right(cursor):
     assert rows_of(cursor, "select * from counted") == [(1, "new")]
     assert [column[:2] for column in cursor.description] == [("n", 23), ("note", 1043)]
     cursor.execute("drop table counted")
+
+
+def test_a_statement_that_fails_as_it_is_prepared_is_in_the_history(cursor):
+    failures = ["selec 777", "select 777 from nowhere"]
+    for sql in failures:
+        with pytest.raises(redshift_connector.Error):
+            cursor.execute(sql)
+        cursor.connection.rollback()
+    cursor.execute("select query_text from sys_query_history where status = 'failed' and strpos(query_text, '777') > 0")
+    assert sorted(row[0] for row in cursor.fetchall()) == failures

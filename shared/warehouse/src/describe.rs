@@ -26,11 +26,11 @@ impl Warehouse {
         let (mut own, started) = (session.clone(), chrono::Utc::now());
         let transaction = own.take_transaction(&self.catalog.snapshot().await?, "").await?;
         let described = self.describe_in(own, transaction, sql, types).await;
-        // The client will not go on to run it, and an auditor must still see it.
-        if let Some(denial) = described.as_ref().err().filter(|error| access::is_denial(error)) {
+        // The client will not go on to run it, and the history and the audit log must still have it.
+        if let Err(error) = &described {
             let tab =
                 Tab::open(uuid::Uuid::now_v7().simple().to_string(), Payer::of(session, self.pid), None, true).await?;
-            self.note(tab.entry(sql, started, Err(denial), Default::default()));
+            self.note(tab.entry(sql, started, Err(error), Default::default()));
         }
         described
     }
