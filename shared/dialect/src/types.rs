@@ -95,7 +95,7 @@ pub(crate) fn type_named(name: &str) -> Option<SqlType> {
 }
 
 /// The families of types.
-pub(crate) trait Family: Copy {
+pub(crate) trait Family: Copy + PartialEq<SqlType> {
     fn is_integer(self) -> bool;
     fn is_float(self) -> bool;
     fn is_number(self) -> bool;
@@ -103,6 +103,10 @@ pub(crate) trait Family: Copy {
     /// A date or a timestamp.
     fn is_instant(self) -> bool;
     fn is_time(self) -> bool;
+    /// A number, text, a date, a time or a boolean.
+    fn is_basic(self) -> bool {
+        self.is_number() || self.is_text() || self.is_instant() || self.is_time() || self == SqlType::Boolean
+    }
     /// The precision and scale of a decimal, or of the decimal that an integer counts as.
     fn digits(self) -> Option<(u8, u8)>;
     /// The most bytes that a value takes as text.

@@ -36,7 +36,10 @@ pub fn bind_call(
     let args: Vec<_> = call.arguments.iter().map(|arg| binder.rowless(arg, "an argument of CALL")).try_collect()?;
     let procedure = choose(candidates, &args)?.ok_or_else(|| {
         let types = args.iter().map(Typed::type_name).join(", ");
-        Error::new(SqlState::UNDEFINED_FUNCTION, format!("procedure {}({types}) does not exist", call.name))
+        let mut message = format!("procedure {}({types}) does not exist", call.name);
+        let taken = candidates.iter().map(|it| format!("({})", it.parameter_types().iter().join(", "))).join(" or ");
+        message.extend((!taken.is_empty()).then(|| format!("; the procedure of that name takes {taken}")));
+        Error::new(SqlState::UNDEFINED_FUNCTION, message)
     })?;
     let value = |(arg, (name, declared)): (Typed, &(Option<String>, _))| {
         let value = arg.declared(name.as_deref().unwrap_or("an argument"), *declared)?;

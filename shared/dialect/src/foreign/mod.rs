@@ -58,7 +58,7 @@ pub(crate) fn call(
         }
         _ => return Err(Error::internal(format!("{} cannot be called", function.subject()))),
     };
-    let udf = Foreign::decode(&function.full_name(), &encode(&(work, returns))?)?;
+    let udf = Foreign::udf(&function.full_name(), encode(&(&work, returns))?, work, returns);
     Ok(Typed::new(udf.call(args.into_iter().map(|arg| arg.expr).collect()), returns))
 }
 
@@ -69,12 +69,14 @@ impl Foreign {
     }
 
     pub fn decode(name: &str, bytes: &[u8]) -> Result<ScalarUDF> {
-        let (work, returns) = decode(bytes)?;
+        decode(bytes).map(|(work, returns)| Self::udf(name, Bytes::copy_from_slice(bytes), work, returns))
+    }
+
+    fn udf(name: &str, encoded: Bytes, work: Work, returns: SqlType) -> ScalarUDF {
         // Whatever its author promises, the optimiser must not call Lambda.
         let volatility = if let Work::Lambda(_) = work { Volatility::Volatile } else { Volatility::Immutable };
-        let (name, signature, encoded) =
-            (name.into(), Signature::user_defined(volatility), Bytes::copy_from_slice(bytes));
-        Ok(ScalarUDF::new_from_impl(Self { name, signature, encoded, work, returns }))
+        let (name, signature) = (name.into(), Signature::user_defined(volatility));
+        ScalarUDF::new_from_impl(Self { name, signature, encoded, work, returns })
     }
 
     /// Whether the plan calls Lambda, and so holds its thread for as long as that takes.

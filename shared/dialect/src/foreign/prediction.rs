@@ -13,11 +13,7 @@ use crate::types::Family;
 use crate::{IntoSql, assign};
 
 pub fn is_feature(sql_type: SqlType) -> bool {
-    sql_type.is_number()
-        || sql_type.is_text()
-        || sql_type.is_instant()
-        || sql_type.is_time()
-        || sql_type == SqlType::Boolean
+    sql_type.is_basic()
 }
 
 pub fn feature(values: &ArrayRef) -> Result<Column> {

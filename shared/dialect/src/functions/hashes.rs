@@ -77,8 +77,7 @@ fn bind_sha2(call: Call) -> Result<Typed> {
 /// The result has the type of the seed.
 fn seeded(mut call: Call, seed: Typed) -> Result<Typed> {
     let (hashed, returns) = (call.type_of(0), seed.sql_type);
-    let is_basic = hashed.is_number() || hashed.is_text() || hashed.is_instant() || hashed.is_time();
-    if !is_basic && !matches!(hashed, Boolean | Varbyte(_)) {
+    if !hashed.is_basic() && !matches!(hashed, Varbyte(_)) {
         return Err(call.mismatch());
     }
     call.args = call.args.into_iter().map(padded).collect();

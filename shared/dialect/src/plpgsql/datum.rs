@@ -7,7 +7,6 @@ use mayfly_catalog::{DeclaredType, Result, SqlType};
 use serde::{Deserialize, Serialize};
 
 use crate::bind::constant::{array_of, converted};
-use crate::types::TEXT;
 use crate::{Environment, Parameter, quote_text, to_text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +58,6 @@ impl Datum {
         if self.sql_type == wanted.sql_type || is_wider || self.text.is_none() {
             return Ok(Self { sql_type: wanted.sql_type, ..self });
         }
-        converted([self.sql(), Self { sql_type: TEXT, ..self }.sql()], what, wanted, environment())
+        converted([self.sql(), quote_text(self.text.as_deref().unwrap_or_default())], what, wanted, environment())
     }
 }

@@ -71,6 +71,11 @@ pub struct Place {
 pub enum Part {
     Text(String),
     Hole(Place),
+    /// The record in a slot, before `IS NULL` or, if `is_negated`, before `IS NOT NULL`.
+    Tested {
+        slot: usize,
+        is_negated: bool,
+    },
 }
 
 #[derive(Clone, Debug)]

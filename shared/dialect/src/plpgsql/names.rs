@@ -137,9 +137,16 @@ impl Compiler<'_> {
             let is_operand = operands.contains(&location) || reader.piece(reader.at).starts_with('$');
             match (is_operand && !is_date_part(&reader)).then(|| self.find(&reader.dotted_names())).flatten() {
                 Some((place, taken)) => {
-                    parts.extend([Part::Text(text[copied..start].to_owned()), Part::Hole(place)]);
                     let first = reader.at;
                     reader.at += 2 * taken - 1;
+                    let is_record = place.field.is_none() && self.code.variables[place.slot].is_row;
+                    let part = match reader.sees("is not null") {
+                        is_negated if is_record && (is_negated || reader.sees("is null")) => {
+                            Part::Tested { slot: place.slot, is_negated }
+                        }
+                        _ => Part::Hole(place),
+                    };
+                    parts.extend([Part::Text(text[copied..start].to_owned()), part]);
                     copied = start + reader.since(first).len();
                 }
                 None => reader.at += 1,

@@ -36,7 +36,7 @@ pub(crate) fn parse_time(text: &str, zoned: bool, style: &Style) -> Result<i64, 
 /// The time as it is written, and its zone's offset if `zoned`.
 pub(crate) fn parse_local_time(text: &str, zoned: bool, style: &Style) -> Result<(i64, i64), Fault> {
     let fields = Fields::parse(text, true)?;
-    let time = fields.time()?.filter(|_| !text.trim_start().starts_with('-')).ok_or(Malformed)?;
+    let time = fields.time()?.ok_or(Malformed)?;
     let date = (fields.count > 0).then(|| fields.date(style.dates.order)).transpose()?;
     let offset = match (fields.zone, date) {
         _ if !zoned => 0,
@@ -72,6 +72,8 @@ impl<'a> Fields<'a> {
         let mut rest = text.trim_ascii();
         if rest.eq_ignore_ascii_case("epoch") {
             return Ok(Self { numbers: ["1970", "1", "1"], count: 3, zone: Some(Zone::UTC), ..fields });
+        } else if rest.starts_with('-') {
+            return Err(Malformed);
         }
         while let Some(first) = rest.bytes().next() {
             let run = |accept: fn(u8) -> bool| 1 + rest.bytes().skip(1).take_while(|byte| accept(*byte)).count();

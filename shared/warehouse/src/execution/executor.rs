@@ -257,6 +257,7 @@ impl Executor {
     /// find a COPY that has failed.
     async fn salvage(&self, cursor: &mut Cursor<'_>) -> Result<()> {
         let (request, mut chronicle) = (cursor.request(), Chronicle::default());
+        // This only spares other failures the reads: for a statement that merely has the word, they find nothing.
         let has = |word: &[u8]| request.sql.as_bytes().windows(word.len()).any(|it| it.eq_ignore_ascii_case(word));
         if has(b"call")
             && let Some(session) = left_session(self.warehouse.store(), &request).await?

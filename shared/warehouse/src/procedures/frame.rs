@@ -145,6 +145,12 @@ impl Frame {
         let text = |part: &Part| match part {
             Part::Text(text) => Ok(text.clone()),
             Part::Hole(place) => self.value(place).map(Datum::sql),
+            // A record is NULL if all its fields are, and NOT NULL if none is.
+            Part::Tested { slot, is_negated } => {
+                let mut nulls = self.values[*slot].iter().map(|(_, value)| value.text.is_none());
+                let is_null = nulls.clone().all(|is_null| is_null) || *is_negated && nulls.any(|is_null| is_null);
+                Ok(Datum { sql_type: SqlType::Boolean, text: (!is_null).then(|| "t".into()) }.sql())
+            }
         };
         parts.iter().map(text).collect()
     }
