@@ -79,7 +79,7 @@ impl Server {
     /// A client, with the variables by which it finds and trusts the server.
     pub fn command(&self, program: &str) -> Command {
         let mut command = self.sandbox.program(program, &[]);
-        command.env("PATH", std::env::var_os("PATH").unwrap_or_default()).env("PYTHONDONTWRITEBYTECODE", "1");
+        command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
         command.env("PGHOST", "127.0.0.1").env("PGPORT", self.pg_port.to_string()).env("PGDATABASE", "dev");
         command.env("PGUSER", "admin").env("PGPASSWORD", &self.password).env("SSL_CERT_FILE", &self.certificate);
         command.env("MAYFLY_HTTP_PORT", self.http_port.to_string());
@@ -114,7 +114,9 @@ pub fn pytest(command: impl FnOnce(&str) -> Command, file: &str) {
 
 #[track_caller]
 fn run_pytest(mut python: Command, file: &str) {
-    python.args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--disable-warnings"]);
+    // Compiling the clients anew for each run would take longer than most tests.
+    python.env("PYTHONPYCACHEPREFIX", concat!(env!("CARGO_TARGET_TMPDIR"), "/bytecode"));
+    python.args(["-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--disable-warnings"]);
     let Run { status, stdout, stderr } = python.arg(format!("{ROOT}/tests/clients/{file}")).output().unwrap().into();
     assert_eq!(status, Some(0), "{stdout}{stderr}");
 }
@@ -136,6 +138,9 @@ pub fn python_with_arrow() -> Command {
 
 /// What `script` prints, given the functions of infra/tools.sh.
 pub fn tool(script: &str) -> String {
+    // Other threads, and the process that tests on LocalStack, may be installing the same things.
+    let turn = std::fs::File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/installing")).unwrap();
+    turn.lock().unwrap();
     let script = format!(". infra/tools.sh; {script}");
     let run = Run::from(Command::new("bash").args(["-euc", &script]).current_dir(ROOT).output().unwrap());
     assert_eq!(run.status, Some(0), "{}", run.stderr);
