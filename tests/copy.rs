@@ -104,6 +104,9 @@ fn a_path_is_a_prefix_of_files_and_folders() {
     for path in ["in/nothing_", "nowhere/a.csv", "in/other.csv/x"] {
         sandbox.fails(&format!("copy t from '{path}'"), "58P01", &[path]);
     }
+    sandbox.fails("copy t from 'in/*.csv'", "58P01", &["no wildcards"]);
+    sandbox.write("lake/_delta_log/0.json", "{\"commitInfo\": {}}");
+    sandbox.fails("copy t from 'lake/' parquet", "22P04", &["FORMAT AS DELTA"]);
 }
 
 #[test]

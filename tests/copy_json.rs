@@ -152,7 +152,11 @@ fn an_error_names_the_line_the_column_and_the_cause() {
         (&b"{\n \"id\": \"x\",\n \"name\": \"a\"\n}"[..], "22P02", &["line 3004", "\"id\"", "\"x\""][..]),
         (b"{\"id\": 1.5}", "22P02", &["line 3001", "DECIMAL"]),
         (b"{\"id\": 3000000000}", "22003", &["line 3001"]),
-        (b"{\"name\": \"abcdefghijklmnopqrstu\"}", "22001", &["\"name\"", "TRUNCATECOLUMNS"]),
+        (
+            b"{\"name\": \"abcdefghijklmnopqrstu\"}",
+            "22001",
+            &["\"name\"", "\"; widen the column, or add TRUNCATECOLUMNS"],
+        ),
         (b"{\"name\": \"\xe9\"}", "22021", &["line 3001", "ENCODING"]),
         (b"{\"name\": \"\\ud83d\"}", "22021", &["line 3001", "ACCEPTINVCHARS"]),
         (b"{\"gr\xf6\xdfe\": 1}", "22021", &["line 3001", "ENCODING"]),

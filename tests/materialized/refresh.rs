@@ -282,7 +282,7 @@ fn what_it_cannot_be_or_do_is_refused_by_name() {
         ("insert into v values (1)", "is a materialized view"),
         ("delete from v", "is a materialized view"),
         ("truncate v", "is a materialized view"),
-        ("drop view v", "is a materialized view"),
+        ("drop view v", "say MATERIALIZED VIEW"),
         ("drop table v", "is a materialized view"),
         ("create or replace view v as select id from items", "is a materialized view"),
         ("alter materialized view v add column n int", "columns or constraints"),

@@ -64,8 +64,11 @@ impl<'a> Caller<'a> {
         let place = |schema: &str| path.iter().position(|other| other == schema);
         let mut calls = Calls::new();
         for name in names {
-            let mut functions = Vec::new();
-            for function in named(transaction, path, name).await?.into_iter().filter(|it| it.procedure().is_none()) {
+            let (all, mut functions) = (named(transaction, path, name).await?, Vec::new());
+            if !self.is_foreign && !all.is_empty() && all.iter().all(|it| it.procedure().is_some()) {
+                calls.insert(name.clone(), Overloads::default());
+            }
+            for function in all.into_iter().filter(|it| it.procedure().is_none()) {
                 if !self.is_foreign || self.trusts(transaction, (name, &function), author).await? {
                     functions.push(function);
                 }

@@ -241,6 +241,7 @@ fn read_only(subject: &str) -> Error {
 pub(crate) fn wrong_kind(object: &Object, wanted: RelationKind) -> Error {
     let [is, wanted] = [kind_of(object), wanted].map(|kind| kind.to_string().to_lowercase());
     let message = format!("\"{}\" is a {is}, and this statement takes a {wanted}", object.full_name());
-    let advice = if (&*is, &*wanted) == ("materialized view", "view") { "; write MATERIALIZED VIEW" } else { "" };
+    let advice =
+        if (&*is, &*wanted) == ("materialized view", "view") { "; those for it say MATERIALIZED VIEW" } else { "" };
     Error::new(SqlState::WRONG_OBJECT_TYPE, message + advice)
 }

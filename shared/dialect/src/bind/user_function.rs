@@ -39,9 +39,9 @@ pub struct Functions {
 /// What the names in calls stand for. A name that no user's function has is left out.
 pub type Calls = HashMap<TableName, Overloads>;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Overloads {
-    /// In the order of the search path.
+    /// In the order of the search path. There are none if only procedures have the name.
     pub functions: Vec<Arc<Function>>,
     /// They come before a built-in function of their name.
     pub hide_built_in: bool,
@@ -83,7 +83,10 @@ impl<'a> Binder<'a> {
             }
         }
         let Some(function) = choose(&overloads.functions, &args)? else {
-            let error = no_such_function(name, &args);
+            let error = match overloads.functions.is_empty() {
+                true => Error::new(SqlState::WRONG_OBJECT_TYPE, format!("{written} is a procedure; use CALL")),
+                false => no_such_function(name, &args),
+            };
             return self.function(name, args).map_err(|_| error);
         };
         if overloads.denied.contains(&function.id) {
